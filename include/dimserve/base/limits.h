@@ -1,0 +1,35 @@
+/* Every limit that a user can meet. docs/api.md lists those on requests. */
+#pragma once
+
+#include "dimserve/base/clock.h"
+
+#define KIB ((size_t)1024)
+#define MIB (1024 * KIB)
+
+#define MAX_URL_BYTES (8 * KIB)
+#define MAX_CONDITIONS 16
+#define MAX_BATCH_KEYS 10000
+#define MAX_LIST_ROWS 1000
+#define MAX_BODY_BYTES (16 * MIB)
+#define MAX_ANSWER_BYTES (64 * MIB)
+#define MAX_JSON_DEPTH 64
+#define MAX_CONNECTIONS 10000
+#define MAX_REQUEST_ARRIVAL (30 * SECOND)
+#define MAX_CONNECTION_IDLE (SECOND * 30 * 60)
+/* The request bodies held at one time, over all connections. */
+#define MAX_BODIES_BYTES (256 * MIB)
+
+#define MAX_THREADS 256
+/* A lookup whose cache key would be longer is answered from the store each time. */
+#define MAX_CACHE_KEY_BYTES (4 * KIB)
+
+/* Workers, and so connections, for each store; and how many of them scans may occupy. */
+#define STORE_WORKERS 8
+#define STORE_SCAN_WORKERS 4
+/* Keys that may wait for one store, and lookups that may wait for its scan workers. */
+#define MAX_QUEUED_KEYS 100000
+#define MAX_QUEUED_SCANS 1024
+/* Keys of all the lookups that are waiting for Redis or a store. */
+#define MAX_PARKED_KEYS 400000
+/* Admin requests that may wait for their turn. */
+#define MAX_QUEUED_CHORES 1024

@@ -1,0 +1,14 @@
+/* Lines on standard error. Control characters in a message are escaped, so users' text cannot
+ * forge a line. Safe from any thread. */
+#pragma once
+
+#include "dimserve/base/util.h"
+
+/* Between these two, lines are written by a thread of their own, and are dropped and counted when
+ * it falls behind: a blocked standard error never blocks a loop. Otherwise they go out at once. */
+void log_start(void);
+void log_stop(void);
+
+PRINTF_LIKE(1, 2) void log_info(const char *format, ...);
+PRINTF_LIKE(1, 2) void log_warn(const char *format, ...);
+PRINTF_LIKE(1, 2) void log_error(const char *format, ...);

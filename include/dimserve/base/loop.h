@@ -1,0 +1,32 @@
+/* One thread's event loop: libevent, a mailbox for other threads, and work put off until the
+ * current round of events is over. Nothing that runs on a loop may block. */
+#pragma once
+
+#include "dimserve/base/util.h"
+
+struct event_base;
+struct loop;
+
+/* Embed it in what it works on, and get that back with CONTAINER_OF. `run` may free it. */
+struct task {
+    void (*run)(struct task *task);
+    struct task *next;
+    bool deferred;
+};
+
+struct loop *loop_new(void);
+/* Only after loop_run has returned. Runs the tasks that are still posted. */
+void loop_free(struct loop *loop);
+struct event_base *loop_base(struct loop *loop);
+
+/* Runs on the calling thread until loop_stop. */
+void loop_run(struct loop *loop);
+/* From any thread. */
+void loop_stop(struct loop *loop);
+/* From any thread: runs the task on the loop, in the order posted. */
+void loop_post(struct loop *loop, struct task *task);
+/* From the loop's thread: runs the task once before the loop next sleeps, however often it is
+ * asked for. This is how many small writes become one system call. */
+void loop_defer(struct loop *loop, struct task *task);
+/* Withdraws a deferred task, if it is one. */
+void loop_cancel(struct loop *loop, struct task *task);

@@ -1,0 +1,71 @@
+/* The settings: defaults, then the file, then the environment, then flags. Read-only once loaded.
+ * docs/settings.md is the reference. */
+#pragma once
+
+#include "dimserve/base/clock.h"
+#include "dimserve/base/error.h"
+#include "dimserve/base/names.h"
+
+struct store_settings {
+    char *name;
+    char *url; /* may hold a password */
+};
+
+struct table_settings {
+    char *name;
+    size_t store;             /* index into settings.stores */
+    char *source;             /* NULL: the same as name */
+    struct name_list key;     /* used where the relation has no primary key */
+    struct name_list columns; /* empty: all */
+    usec_t ttl;
+    bool scans;
+};
+
+struct redis_settings {
+    char *host; /* NULL: no Redis */
+    int port;
+    char *user;     /* or NULL */
+    char *password; /* or NULL */
+    int database;
+};
+
+struct cache_settings {
+    usec_t ttl;
+    usec_t miss_ttl;
+    usec_t stale_if_error;
+    size_t memory; /* 0: no memory tier */
+    char *prefix;
+};
+
+#define DEFAULT_STORE 0
+
+struct settings {
+    char *listen_host;             /* without brackets */
+    int listen_port;               /* 0: any free one */
+    unsigned threads;              /* never 0: that is replaced by the number of usable cores */
+    struct store_settings *stores; /* stores[DEFAULT_STORE] is `database`, named "default" */
+    size_t store_count;
+    bool database_given; /* by file, environment or flag */
+    struct redis_settings redis;
+    struct name_list expose;
+    usec_t deadline;
+    usec_t drain;
+    char *admin_token; /* "" when unset */
+    char *read_token;
+    struct cache_settings cache;
+    struct table_settings *tables;
+    size_t table_count;
+};
+
+/* As typed on the command line; NULL where not given. */
+struct settings_flags {
+    const char *file;
+    const char *listen;
+    const char *database;
+    const char *redis;
+    const char *threads;
+};
+
+/* NULL with ERROR_SETTINGS, which names the file and line, the variable or the flag. */
+MUST_CHECK struct settings *settings_load(const struct settings_flags *flags, struct error *error);
+void settings_free(struct settings *settings);

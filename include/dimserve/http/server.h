@@ -1,0 +1,18 @@
+/* The HTTP server: a listening socket, and a loop with its own libmicrohttpd daemon on each of
+ * settings.threads threads. */
+#pragma once
+
+#include "dimserve/lookup/service.h"
+
+struct server;
+
+/* Binds the address, so that a taken port is known before anything else is done. */
+MUST_CHECK struct server *server_new(const struct settings *settings, struct error *error);
+/* The port that it listens on, which the kernel chose if the settings said 0. */
+int server_port(const struct server *server);
+/* Starts the threads and returns once they serve. */
+MUST_CHECK bool server_start(struct server *server, struct service *service, struct error *error);
+/* Turns unready and adds `Connection: close` to every answer, but goes on serving. */
+void server_drain(struct server *server);
+/* Stops accepting, finishes the requests that were begun, and ends the threads. */
+void server_free(struct server *server);

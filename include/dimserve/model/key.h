@@ -1,0 +1,40 @@
+/* Conditions, and the names under which their answers are cached:
+ *
+ *   <prefix><table>:<value>             a row, by a key of one column
+ *   <prefix><table>:<value>_<value>     by several, with % and _ in the values as %25 and %5F
+ *   <prefix><table>?<col>=<value>&...   the key of the first row that matches other conditions
+ */
+#pragma once
+
+#include "dimserve/base/arena.h"
+#include "dimserve/base/buf.h"
+#include "dimserve/model/table.h"
+
+struct condition {
+    uint16_t column;  /* position in table.columns */
+    struct str value; /* canonical (value.h), unless a function says otherwise */
+};
+
+/* Equalities that must all hold, by rising column position, no column twice. */
+struct conditions {
+    struct condition *at;
+    size_t count;
+};
+
+/* Whether both are on the same columns. */
+bool conditions_same_columns(struct conditions a, struct conditions b);
+/* Whether model compares all of them as the store would. */
+bool conditions_exact(const struct table *table, struct conditions conditions);
+/* Whether the table has a key and they name all of it, perhaps among others. */
+bool conditions_cover_key(const struct table *table, struct conditions conditions);
+/* Whether they name the leading column of the key or of an index. */
+bool conditions_indexed(const struct table *table, struct conditions conditions);
+
+/* Appends the key's text, which follows table.key_prefix in a row's cache key. The conditions
+ * cover the key; others among them are ignored. */
+void key_write(struct buf *out, const struct table *table, struct conditions conditions);
+/* The inverse, in the arena. False unless key_write could have made this text. */
+MUST_CHECK bool key_parse(const struct table *table, struct str text, struct arena *arena,
+                          struct conditions *conditions);
+/* Appends the whole cache key of a lookup by other columns. No two sets of conditions share one. */
+void key_write_search(struct buf *out, const struct table *table, struct conditions conditions);

@@ -1,0 +1,109 @@
+/* A served table's shape. Immutable once finished, and shared between threads by reference count.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "dimserve/base/limits.h"
+#include "dimserve/base/settings.h"
+
+enum type {
+    TYPE_BOOLEAN,
+    TYPE_INTEGER,
+    TYPE_DECIMAL,
+    TYPE_FLOAT32,
+    TYPE_FLOAT64,
+    TYPE_TEXT,
+    TYPE_PADDED_TEXT, /* CHAR(n): trailing spaces do not count */
+    TYPE_UUID,
+    TYPE_DATE,
+    TYPE_TIME,
+    TYPE_TIMESTAMP,
+    TYPE_TIMESTAMP_TZ,
+    TYPE_BINARY,
+    TYPE_JSON,
+    TYPE_ARRAY,
+    TYPE_OTHER,
+};
+
+struct column {
+    char *name;
+    char *store_type; /* as the store names it */
+    enum type type;
+    enum type element_type; /* TYPE_ARRAY only */
+    int64_t min;            /* TYPE_INTEGER only */
+    uint64_t max;
+    struct name_list labels; /* TYPE_TEXT only: an enum's values; empty for free text */
+    bool nullable;
+    /* Two values are equal in the store exactly when their canonical forms are. Where they are
+     * not (a case-blind collation, JSON, TYPE_OTHER), conditions go to the store, uncached. */
+    bool exact;
+    char *store_hint; /* the driver's own, such as the cast for a bound value; or NULL */
+};
+
+/* Positions in table.columns. */
+struct column_list {
+    uint16_t at[MAX_CONDITIONS];
+    size_t count;
+};
+
+struct table_index {
+    char *name;
+    struct column_list columns; /* its leading columns that are plain and visible */
+};
+
+struct table {
+    atomic_uint refs;
+
+    /* From the store's driver. */
+    char *schema; /* NULL where the store has none */
+    char *relation;
+    char *identity;         /* differs once the relation is dropped and made again; or NULL */
+    struct column *columns; /* in the store's order */
+    size_t column_count;
+    struct column_list key;      /* in key order; empty where there is none */
+    struct table_index *indexes; /* besides the key's */
+    size_t index_count;
+
+    /* From table_finish. */
+    char *name;
+    size_t store; /* index into settings.stores */
+    /* The key's column names where `columns` hides one of them. Rows are still ordered by these,
+     * but `key` is then empty, so that no hidden value shows in a cursor or a Redis key. */
+    struct name_list hidden_key;
+    bool scans;
+    bool cached; /* has a key, all of it exact */
+    usec_t ttl;
+    usec_t miss_ttl;       /* at most ttl */
+    struct str key_prefix; /* "<prefix><name in lower case>:" */
+    /* Of all that decides a row's bytes: name, source, identity, key, visible columns and their
+     * types. The same on every instance. A cache entry with another one reads as absent. */
+    uint64_t fingerprint;
+    struct table_metrics *metrics;
+};
+
+/* A driver builds a table with these and fills in the rest of its part. Strings are copied. */
+struct table *table_new(const char *schema, const char *relation);
+/* The pointer is valid until the next column is added. */
+struct column *table_add_column(struct table *table, const char *name, const char *store_type,
+                                enum type type);
+void table_add_index(struct table *table, const char *name, const struct column_list *columns);
+
+/* Applies the settings: name, declared key, hidden columns (which are removed), times. `listed`
+ * is the table's entry under `tables`, or NULL for one that is only exposed. Fails with
+ * ERROR_SETTINGS where that entry names a column that does not exist. */
+MUST_CHECK bool table_finish(struct table *table, const struct settings *settings,
+                             const struct table_settings *listed, struct error *error);
+
+struct table *table_ref(struct table *table);
+void table_unref(struct table *table);
+/* Whether two finished tables are the same in every respect, indexes included. */
+bool table_equal(const struct table *a, const struct table *b);
+
+/* The column's position, whatever the letter case (an exact match wins), or -1. */
+int table_find_column(const struct table *table, struct str name);
+/* The same, but failing with ERROR_UNKNOWN_COLUMN and the nearest name. */
+MUST_CHECK bool table_require_column(const struct table *table, struct str name, uint16_t *at,
+                                     struct error *error);
+/* "integer", "timestamp_tz", ... */
+const char *type_name(enum type type);

@@ -1,0 +1,17 @@
+/* The tables served at one moment. Immutable, and shared between threads by reference count. */
+#pragma once
+
+#include "dimserve/model/table.h"
+
+struct tableset;
+
+/* Takes its own reference to each table. Their names differ by more than letter case. */
+struct tableset *tableset_new(struct table *const *tables, size_t count);
+struct tableset *tableset_ref(struct tableset *set);
+void tableset_unref(struct tableset *set);
+
+/* In order of name. The tables are borrowed from the set. */
+size_t tableset_count(const struct tableset *set);
+struct table *tableset_at(const struct tableset *set, size_t position);
+/* Whatever the letter case; NULL with ERROR_UNKNOWN_TABLE and the nearest name. */
+struct table *tableset_find(const struct tableset *set, struct str name, struct error *error);

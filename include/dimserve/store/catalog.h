@@ -1,0 +1,46 @@
+/* Which tables are served, and whether their stores answer. A thread for each store, on a
+ * connection of its own, probes it and rereads its tables. Safe from any thread; only
+ * catalog_load and catalog_free block. */
+#pragma once
+
+#include "dimserve/model/tableset.h"
+
+struct catalog;
+
+enum store_state {
+    STORE_UP,
+    STORE_DOWN, /* refuses or drops connections */
+    STORE_HUNG, /* lets a probe time out */
+};
+
+/* Does no I/O. NULL with ERROR_SETTINGS for a URL that no driver takes. */
+MUST_CHECK struct catalog *catalog_new(const struct settings *settings, struct error *error);
+void catalog_free(struct catalog *catalog);
+
+/* Reads every store once. A store that is merely away is not a failure: see catalog_state. Fails
+ * on what waiting will not mend: ERROR_DENIED, or ERROR_SETTINGS for a column that a table's
+ * settings name wrongly, or for two served names that differ only in case. */
+MUST_CHECK bool catalog_load(struct catalog *catalog, struct error *error);
+
+/* Called on the store's thread, where it may block, when someone has written to a store that
+ * notices writes. The first call is made by catalog_watch itself, before it returns. */
+typedef void catalog_written_fn(void *context, size_t store);
+/* Starts the threads. */
+void catalog_watch(struct catalog *catalog, catalog_written_fn *written, void *context);
+
+/* Rises whenever the tables change. One load of a rarely written word, so fit for a hot path. */
+uint64_t catalog_version(const struct catalog *catalog);
+/* The caller owns one reference. A table that has not changed stays the same object. */
+struct tableset *catalog_tables(struct catalog *catalog);
+/* Whether the store's tables have been read at least once. */
+bool catalog_loaded(const struct catalog *catalog, size_t store);
+/* Whether the settings would serve a table of this name from a store that has not been read yet. */
+bool catalog_may_have(const struct catalog *catalog, struct str name);
+
+/* One atomic load. */
+enum store_state catalog_state(const struct catalog *catalog, size_t store);
+/* Why the store is not up; ERROR_NONE when it is. */
+void catalog_why(struct catalog *catalog, size_t store, struct error *why);
+/* Has the store probed and reread now rather than at the next turn: a query failed, or a name was
+ * unknown. Cheap, and rate-limited within. */
+void catalog_poke(struct catalog *catalog, size_t store);

@@ -1,0 +1,65 @@
+/* One connection to a store, whatever its kind. Every call blocks, at most until its deadline, so
+ * none may run on a loop. One thread at a time.
+ *
+ * A call connects when it has to, and tries once more on a new connection if the old one turns out
+ * to have died while idle. It fails with ERROR_UNREACHABLE (no connection), ERROR_DENIED (a wrong
+ * user, password or database), ERROR_TIMEOUT, ERROR_TOO_LARGE (rows past MAX_ANSWER_BYTES in all),
+ * ERROR_INVALID_VALUE (a value for an inexact column that the store could not read) or
+ * ERROR_FAILED. After any of them the store can be used again. */
+#pragma once
+
+#include "dimserve/model/row.h"
+
+struct store;
+
+/* Does no I/O. NULL with ERROR_SETTINGS for a URL that no driver takes. */
+MUST_CHECK struct store *store_new(const char *url, struct error *error);
+void store_free(struct store *store);
+/* "postgresql", "sqlite" */
+const char *store_kind(const struct store *store);
+/* Where it is, for logs: no password. */
+const char *store_address(const struct store *store);
+
+MUST_CHECK bool store_ping(struct store *store, deadline_t deadline, struct error *error);
+
+/* The relations that a name without a schema can mean: tables and views, but not partitions. The
+ * caller frees the list with name_list_free. */
+MUST_CHECK bool store_list(struct store *store, struct name_list *names, deadline_t deadline,
+                           struct error *error);
+/* Describes relations. Where `literal[i]` is set, names[i] is from store_list; otherwise it is as a
+ * user wrote it: perhaps with a schema, in double quotes, or in another letter case. tables[i] is
+ * unfinished and the caller's, or NULL where there is no such relation. */
+MUST_CHECK bool store_describe(struct store *store, const char *const *names, const bool *literal,
+                               size_t count, struct table **tables, deadline_t deadline,
+                               struct error *error);
+
+/* For each set of conditions, reads the first row in key order that meets it, all in one round
+ * trip where the store allows. The sets are on the same columns, usually the key's. rows[i] is NULL
+ * where none matches; the caller owns one reference to each other one, and none on failure. */
+MUST_CHECK bool store_get(struct store *store, const struct table *table,
+                          const struct conditions *wanted, size_t count, struct row **rows,
+                          deadline_t deadline, struct error *error);
+
+struct scan {
+    struct conditions where; /* may be empty */
+    struct conditions after; /* a whole key, or empty: only rows that follow it in key order */
+    size_t offset;           /* rows to skip, for a table with no key */
+    size_t limit;
+};
+
+/* Reads up to scan->limit rows into `rows`, in key order; without a key, in an order that depends
+ * only on the rows. The caller owns one reference to each of the *count, and none on failure. */
+MUST_CHECK bool store_scan(struct store *store, const struct table *table, const struct scan *scan,
+                           struct row **rows, size_t *count, deadline_t deadline,
+                           struct error *error);
+
+/* Whether the store can say cheaply that someone wrote to it, though not what (SQLite). */
+bool store_notices_writes(const struct store *store);
+/* For such a store: *written is whether another connection has written since the last call on
+ * this one. The first call says yes. */
+MUST_CHECK bool store_poll_writes(struct store *store, bool *written, deadline_t deadline,
+                                  struct error *error);
+
+/* Runs statements of our own, never a user's text, as one transaction. */
+MUST_CHECK bool store_execute(struct store *store, const char *sql, deadline_t deadline,
+                              struct error *error);

@@ -1,0 +1,39 @@
+project('dimserve', 'c',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>=1.0.0',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'])
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE', '-DDIMSERVE_VERSION="@0@"'.format(meson.project_version()),
+  cc.get_supported_arguments('-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes',
+                             '-Wformat=2', '-Wvla', '-Wno-missing-field-initializers'),
+  language: 'c')
+
+headers = include_directories('include')
+
+hiredis = dependency('hiredis', include_type: 'system')
+jansson = dependency('jansson')
+libconfig = dependency('libconfig')
+libevent = dependency('libevent')
+libpq = dependency('libpq', include_type: 'system')
+microhttpd = dependency('libmicrohttpd', version: '>=0.9.75')
+nettle = dependency('nettle')
+sqlite = dependency('sqlite3')
+threads = dependency('threads')
+unistring = cc.find_library('unistring', has_headers: 'unistr.h')
+xxhash = dependency('libxxhash')
+yajl = dependency('yajl', include_type: 'system')
+libm = cc.find_library('m')
+
+# One static library a layer, lowest first. A layer sees only those before it.
+subdir('src/base')
+subdir('src/model')
+subdir('src/store')
+subdir('src/cache')
+subdir('src/lookup')
+subdir('src/http')
+subdir('src/cli')
+
+subdir('tests/unit')

@@ -1,0 +1,44 @@
+#include "dimserve/base/buf.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define FIRST_CAPACITY 128
+
+void buf_grow(struct buf *buf, size_t more)
+{
+    size_t doubled = buf->capacity ? buf->capacity * 2 : FIRST_CAPACITY;
+    buf->capacity = buf->len + more > doubled ? buf->len + more : doubled;
+    buf->data = xrealloc(buf->data, buf->capacity);
+}
+
+void buf_printf(struct buf *buf, const char *format, ...)
+{
+    size_t room = FIRST_CAPACITY;
+    for (;;) {
+        va_list arguments;
+        va_start(arguments, format);
+        int len = vsnprintf(buf_reserve(buf, room), room, format, arguments);
+        va_end(arguments);
+        if (len < 0)
+            return;
+        if ((size_t)len < room) {
+            buf->len += (size_t)len;
+            return;
+        }
+        room = (size_t)len + 1;
+    }
+}
+
+const char *buf_text(struct buf *buf)
+{
+    *buf_reserve(buf, 1) = '\0';
+    return buf->data;
+}
+
+void buf_free(struct buf *buf)
+{
+    free(buf->data);
+    *buf = (struct buf){0};
+}

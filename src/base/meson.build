@@ -1,0 +1,14 @@
+base_uses = [jansson, libconfig, libevent, libm, threads, unistring]
+base_sources = files(
+  'arena.c',
+  'buf.c',
+  'clock.c',
+  'error.c',
+  'loop.c',
+  'util.c',
+)
+base = declare_dependency(
+  link_with: static_library('base', base_sources, include_directories: headers,
+                            dependencies: base_uses),
+  include_directories: headers,
+  dependencies: base_uses)

@@ -1,0 +1,64 @@
+#include "dimserve/base/util.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/random.h>
+
+static void *checked(void *memory)
+{
+    if (!memory) {
+        (void)fputs("dimserve: out of memory\n", stderr);
+        abort();
+    }
+    return memory;
+}
+
+void *xmalloc(size_t size)
+{
+    return checked(malloc(size ? size : 1));
+}
+
+void *xcalloc(size_t count, size_t size)
+{
+    return checked(calloc(count ? count : 1, size ? size : 1));
+}
+
+void *xrealloc(void *memory, size_t size)
+{
+    return checked(realloc(memory, size ? size : 1));
+}
+
+void *xcalloc_aligned(size_t count, size_t size)
+{
+    size_t bytes = (count * size + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+    return memset(checked(aligned_alloc(CACHE_LINE, bytes)), 0, bytes);
+}
+
+char *xstrdup(const char *text)
+{
+    return checked(strdup(text));
+}
+
+char *xstrndup(const char *text, size_t len)
+{
+    return checked(strndup(text, len));
+}
+
+char *xasprintf(const char *format, ...)
+{
+    char *text;
+    va_list arguments;
+    va_start(arguments, format);
+    int len = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    return checked(len < 0 ? NULL : text);
+}
+
+uint64_t random_u64(void)
+{
+    uint64_t bits;
+    if (getentropy(&bits, sizeof bits) != 0)
+        abort();
+    return bits;
+}

@@ -1,0 +1,8 @@
+store_uses = [model, libpq, sqlite]
+store_sources = files(
+)
+store = declare_dependency(
+  link_with: static_library('store', store_sources, include_directories: headers,
+                            dependencies: store_uses),
+  include_directories: headers,
+  dependencies: store_uses)
