@@ -1,0 +1,538 @@
+openapi: 3.0.3
+info:
+  title: dimserve
+  version: "1"
+  description: |
+    Looks up rows of dimension tables: in memory, then in Redis, then in the store.
+
+    HEAD works wherever GET does. Table and column names match in any letter case. An unknown
+    path is a 404 `not_found`, and a wrong method a 405 `method_not_allowed` with `Allow`.
+  license:
+    name: Apache-2.0
+servers:
+  - url: /
+tags:
+  - name: lookups
+    description: Rows by key or by any other columns.
+  - name: tables
+    description: What is served.
+  - name: admin
+    description: Evictions.
+  - name: operating
+    description: Health, metrics and this document. These need no token.
+
+paths:
+  /dim/{table}:
+    parameters:
+      - $ref: "#/components/parameters/Table"
+      - $ref: "#/components/parameters/Conditions"
+      - $ref: "#/components/parameters/Fields"
+      - $ref: "#/components/parameters/Limit"
+      - $ref: "#/components/parameters/After"
+      - $ref: "#/components/parameters/Fresh"
+      - $ref: "#/components/parameters/Miss"
+      - $ref: "#/components/parameters/Invalid"
+    get:
+      operationId: findRow
+      tags: [lookups]
+      summary: Look a row up by conditions
+      description: Needs at least one condition. Of several matches, the first in key order wins.
+      security: [{}, { readToken: [] }, { adminToken: [] }]
+      responses:
+        "200": { $ref: "#/components/responses/RowOrPage" }
+        "204": { $ref: "#/components/responses/NoRow" }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+    post:
+      operationId: findRows
+      tags: [lookups]
+      summary: Look up one row, or a batch
+      description: |
+        An object is one lookup, to which conditions in the query are added. An array is a batch,
+        which takes neither `_limit` nor `_after`, and fails as a whole if any of it fails.
+        The body is read as JSON whatever its `Content-Type`.
+      security: [{}, { readToken: [] }, { adminToken: [] }]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              oneOf:
+                - $ref: "#/components/schemas/Conditions"
+                - $ref: "#/components/schemas/Batch"
+            examples:
+              one:
+                value: { id: 1 }
+              keys:
+                value: [1, 2, 3]
+              conditions:
+                value: [{ iso_code: CN-11 }, { iso_code: CN-12 }]
+      responses:
+        "200":
+          description: |
+            For an object, the row, or a page with `_limit` or `_after`. For an array, one element
+            for each in the request and in its order, null where there is no such row.
+          headers:
+            Cache-Status: { $ref: "#/components/headers/CacheStatus" }
+          content:
+            application/json:
+              schema:
+                anyOf:
+                  - $ref: "#/components/schemas/Row"
+                  - $ref: "#/components/schemas/Page"
+                  - $ref: "#/components/schemas/BatchAnswer"
+        "204": { $ref: "#/components/responses/NoRow" }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /dim/{table}/{key}:
+    get:
+      operationId: getRow
+      tags: [lookups]
+      summary: Get a row by its key
+      description: A missing row is a 404 `row_not_found`. Conditions in the query must hold too.
+      security: [{}, { readToken: [] }, { adminToken: [] }]
+      parameters:
+        - $ref: "#/components/parameters/Table"
+        - $ref: "#/components/parameters/Key"
+        - $ref: "#/components/parameters/Conditions"
+        - $ref: "#/components/parameters/Fields"
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/After"
+        - $ref: "#/components/parameters/Fresh"
+        - $ref: "#/components/parameters/Miss"
+        - $ref: "#/components/parameters/Invalid"
+      responses:
+        "200": { $ref: "#/components/responses/RowOrPage" }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /tables:
+    get:
+      operationId: listTables
+      tags: [tables]
+      summary: List the served tables
+      security: [{}, { readToken: [] }, { adminToken: [] }]
+      responses:
+        "200":
+          description: Every served table.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [tables]
+                additionalProperties: false
+                properties:
+                  tables:
+                    type: array
+                    items: { $ref: "#/components/schemas/Table" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /tables/{table}:
+    get:
+      operationId: describeTable
+      tags: [tables]
+      summary: Describe one table
+      security: [{}, { readToken: [] }, { adminToken: [] }]
+      parameters:
+        - $ref: "#/components/parameters/Table"
+      responses:
+        "200":
+          description: The table.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Table" }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /admin/cache:
+    delete:
+      operationId: evictAll
+      tags: [admin]
+      summary: Evict everything
+      security: [{ adminToken: [] }, {}]
+      responses:
+        "200": { $ref: "#/components/responses/Evicted" }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /admin/cache/{table}:
+    delete:
+      operationId: evictTable
+      tags: [admin]
+      summary: Evict rows, or a whole table
+      description: |
+        The key's columns evict that row, or its cached miss. Other conditions evict that lookup
+        and every row that matches them. With no condition, the whole table is evicted.
+      security: [{ adminToken: [] }, {}]
+      parameters:
+        - $ref: "#/components/parameters/Table"
+        - $ref: "#/components/parameters/Conditions"
+      responses:
+        "200": { $ref: "#/components/responses/Evicted" }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /health:
+    get:
+      operationId: getHealth
+      tags: [operating]
+      summary: Report on the stores and Redis
+      responses:
+        "200":
+          description: A store or Redis answers.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Health" }
+        "503":
+          description: Starting, draining, or neither a store nor Redis answers.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Health" }
+
+  /health/live:
+    get:
+      operationId: getLiveness
+      tags: [operating]
+      summary: Liveness probe
+      responses:
+        "200":
+          description: The process serves requests.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Probe" }
+
+  /health/ready:
+    get:
+      operationId: getReadiness
+      tags: [operating]
+      summary: Readiness probe
+      description: Stays 200 when a store or Redis is away, since all instances share those.
+      responses:
+        "200":
+          description: Ready for traffic.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Probe" }
+        "503":
+          description: Starting or draining.
+          content:
+            application/json:
+              schema: { type: object }
+
+  /metrics:
+    get:
+      operationId: getMetrics
+      tags: [operating]
+      summary: Metrics for Prometheus
+      responses:
+        "200":
+          description: The Prometheus text format.
+          content:
+            text/plain:
+              schema: { type: string }
+
+  /openapi.yaml:
+    get:
+      operationId: getOpenApi
+      tags: [operating]
+      summary: This document
+      responses:
+        "200":
+          description: The OpenAPI description of the running version.
+          content:
+            application/yaml: {}
+
+components:
+  securitySchemes:
+    readToken:
+      type: http
+      scheme: bearer
+      description: The `read_token` setting. Without one, reading needs no token.
+    adminToken:
+      type: http
+      scheme: bearer
+      description: |
+        The `admin_token` setting, which also reads. Without one, `/admin` is open only when
+        dimserve listens on loopback, and not to a request with a foreign `Origin` or `Host`.
+
+  parameters:
+    Table:
+      name: table
+      in: path
+      required: true
+      schema: { type: string, minLength: 1 }
+      example: dim_base_province
+    Key:
+      name: key
+      in: path
+      required: true
+      description: |
+        The key's value. A key of several columns takes one path segment for each, in key order,
+        so a `/` inside a value is written `%2F`.
+      schema: { type: string }
+      example: "1"
+    Conditions:
+      name: conditions
+      in: query
+      description: Up to 16 `column=value` pairs, all of which must hold. No column may come twice.
+      style: form
+      explode: true
+      schema:
+        type: object
+        maxProperties: 16
+        additionalProperties: { type: string }
+      example: { id: "1" }
+    Fields:
+      name: _fields
+      in: query
+      description: Answer with only these columns, separated by commas.
+      schema: { type: string, minLength: 1 }
+    Limit:
+      name: _limit
+      in: query
+      description: Answer with a page of at most this many matching rows, read from the store.
+      schema: { type: integer, minimum: 1, maximum: 1000 }
+    After:
+      name: _after
+      in: query
+      description: The `next` of the page before. Without `_limit`, a page has up to 100 rows.
+      schema: { type: string }
+    Fresh:
+      name: _fresh
+      in: query
+      description: Read the store even if the answer is cached.
+      schema: { type: boolean, default: false }
+    Miss:
+      name: _miss
+      in: query
+      description: The status of a miss that would be a 204.
+      schema: { type: integer, enum: [204, 404], default: 204 }
+    Invalid:
+      name: _invalid
+      in: query
+      description: With `miss`, a value that does not fit its column's type is a miss, not a 400.
+      schema: { type: string, enum: [error, miss], default: error }
+
+  headers:
+    CacheStatus:
+      description: Which tier answered (RFC 9211); for a batch, the farthest that any key needed.
+      schema:
+        type: string
+        enum:
+          - dimserve; hit; detail=memory
+          - dimserve; hit; detail=redis
+          - dimserve; fwd=miss; detail=store
+          - dimserve; hit; detail=stale
+
+  responses:
+    RowOrPage:
+      description: The row, or a page with `_limit` or `_after`.
+      headers:
+        Cache-Status: { $ref: "#/components/headers/CacheStatus" }
+      content:
+        application/json:
+          schema:
+            anyOf:
+              - $ref: "#/components/schemas/Row"
+              - $ref: "#/components/schemas/Page"
+    NoRow:
+      description: No row matches.
+      headers:
+        Cache-Status: { $ref: "#/components/headers/CacheStatus" }
+    Evicted:
+      description: Done. No later request to this instance gets what was cached before.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [evicted]
+            additionalProperties: false
+            properties:
+              evicted:
+                type: integer
+                minimum: 0
+                description: The entries removed from Redis, or from memory if there is no Redis.
+    BadRequest:
+      description: "`bad_request`, `unknown_column`, `invalid_value` or `scan_refused`."
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    Unauthorized:
+      description: "`unauthorized`: the bearer token is missing or wrong."
+      headers:
+        WWW-Authenticate:
+          required: true
+          schema: { type: string }
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    Forbidden:
+      description: "`forbidden`: no admin token is set, and the request may not be a local one."
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    NotFound:
+      description: "`unknown_table`, `row_not_found` or `not_found`."
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    TooLarge:
+      description: "`too_large`: the URL, the batch, the body or the answer is over its limit."
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    Unavailable:
+      description: "`unavailable`: a passing failure, overload included. Send the request again."
+      headers:
+        Retry-After:
+          required: true
+          description: Seconds to wait.
+          schema: { type: integer, minimum: 0 }
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+
+  schemas:
+    Conditions:
+      type: object
+      description: Column names and the values that they must equal. A null matches nothing.
+      maxProperties: 16
+      additionalProperties: true
+    Batch:
+      type: array
+      description: Objects of conditions or, where the key is one column, bare key values.
+      maxItems: 10000
+      items: {}
+    Row:
+      type: object
+      description: The columns, named and ordered as in the store. Numbers keep all their digits.
+      additionalProperties: true
+      example: { id: 1, name: 北京, iso_code: CN-11 }
+    BatchAnswer:
+      type: array
+      items:
+        type: object
+        nullable: true
+        additionalProperties: true
+    Page:
+      type: object
+      required: [rows, next]
+      additionalProperties: false
+      properties:
+        rows:
+          type: array
+          maxItems: 1000
+          items: { $ref: "#/components/schemas/Row" }
+        next:
+          type: string
+          nullable: true
+          description: The `_after` of the next page; null on the last.
+    Table:
+      type: object
+      required: [name, store, source, columns, key, indexes, cached, scans, ttl_seconds, followed]
+      additionalProperties: false
+      properties:
+        name: { type: string }
+        store: { type: string, description: The name of the store that holds it. }
+        source: { type: string, description: The relation in that store. }
+        columns:
+          type: array
+          items: { $ref: "#/components/schemas/Column" }
+        key:
+          type: array
+          description: In key order; empty if it has none.
+          items: { type: string }
+        indexes:
+          type: array
+          items: { $ref: "#/components/schemas/Index" }
+        cached: { type: boolean, description: False if every lookup reads the store. }
+        scans: { type: boolean, description: Whether conditions need no key or index. }
+        ttl_seconds: { type: number, minimum: 0, description: How long a row may be cached. }
+        followed: { type: boolean, description: Whether the store's change stream evicts it. }
+    Column:
+      type: object
+      required: [name, type, store_type, nullable]
+      additionalProperties: false
+      properties:
+        name: { type: string }
+        type: { type: string, description: How dimserve compares and spells its values. }
+        store_type: { type: string, description: The store's own name for the type. }
+        nullable: { type: boolean }
+    Index:
+      type: object
+      required: [name, columns, engine]
+      additionalProperties: false
+      properties:
+        name: { type: string }
+        columns:
+          type: array
+          items: { type: string }
+        engine: { type: string }
+    Status:
+      type: string
+      enum: [ok, degraded, down]
+    Probe:
+      type: object
+      required: [status]
+      properties:
+        status: { type: string }
+    Health:
+      type: object
+      required: [status, checks]
+      properties:
+        status: { $ref: "#/components/schemas/Status" }
+        checks:
+          type: object
+          description: "`store`, `store:<name>` for each further store, and `redis` if it is set."
+          additionalProperties:
+            type: object
+            required: [status]
+            properties:
+              status: { $ref: "#/components/schemas/Status" }
+              detail: { type: string }
+    Error:
+      type: object
+      required: [error]
+      additionalProperties: false
+      properties:
+        error:
+          type: object
+          required: [code, message]
+          additionalProperties: false
+          properties:
+            code:
+              type: string
+              enum:
+                - bad_request
+                - unknown_column
+                - invalid_value
+                - scan_refused
+                - unauthorized
+                - forbidden
+                - unknown_table
+                - row_not_found
+                - not_found
+                - method_not_allowed
+                - too_large
+                - unavailable
+            message: { type: string, description: For people; its wording may change. }
