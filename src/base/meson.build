@@ -4,7 +4,11 @@ base_sources = files(
   'buf.c',
   'clock.c',
   'error.c',
+  'log.c',
   'loop.c',
+  'metrics.c',
+  'metrics_process.c',
+  'names.c',
   'util.c',
 )
 base = declare_dependency(

@@ -1,0 +1,15 @@
+# NAME: the highest layer that test_NAME.c uses.
+unit_tests = {
+  'names': base,
+}
+
+cmocka = dependency('cmocka', required: false)
+if cmocka.found()
+  foreach name, layer : unit_tests
+    # A test may include a layer's private headers, as "LAYER/NAME.h".
+    program = executable('test_' + name, 'test_@0@.c'.format(name),
+                         include_directories: include_directories('../../src'),
+                         dependencies: [layer, cmocka], build_by_default: false)
+    test(name, program, suite: 'unit', timeout: 120)
+  endforeach
+endif
