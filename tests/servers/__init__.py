@@ -1,0 +1,41 @@
+"""Real servers for the tests, each on loopback and a port of its own.
+
+    process    what all launchers share: start, stop, kill, restart, pause; free ports
+    postgres   PostgreSQL, its databases, and PgBouncer
+    redis      Redis
+    sqlite     SQLite files
+    proxy      a TCP proxy that holds, cuts and refuses traffic
+    dimserve   the program under test
+    client     the HTTP client that talks to it
+
+Tests get these from the fixtures in conftest.py, which also stop them.
+"""
+
+from .client import Client, Response, parse_json, target
+from .dimserve import Dimserve, run_dimserve, write_settings
+from .postgres import PgBouncer, PostgresDatabase, PostgresServer
+from .process import REPOSITORY, free_port
+from .proxy import Proxy
+from .redis import RedisServer
+from .sqlite import SqliteDatabase
+from .waiting import Background, wait_until
+
+__all__ = [
+    "REPOSITORY",
+    "Background",
+    "Client",
+    "Dimserve",
+    "PgBouncer",
+    "PostgresDatabase",
+    "PostgresServer",
+    "Proxy",
+    "RedisServer",
+    "Response",
+    "SqliteDatabase",
+    "free_port",
+    "parse_json",
+    "run_dimserve",
+    "target",
+    "wait_until",
+    "write_settings",
+]
