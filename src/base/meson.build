@@ -9,6 +9,10 @@ base_sources = files(
   'metrics.c',
   'metrics_process.c',
   'names.c',
+  'settings.c',
+  'settings_file.c',
+  'settings_types.c',
+  'units.c',
   'util.c',
 )
 base = declare_dependency(

@@ -1,0 +1,302 @@
+/* What each type of setting accepts, and what it says of the rest. */
+#include <event2/http.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <unistr.h>
+
+#include "dimserve/base/limits.h"
+#include "dimserve/base/units.h"
+#include "settings_schema.h"
+
+#define LONGEST_NAME 255
+#define REDIS_PORT 6379
+#define REDIS_FORM "redis://[[USER]:PASSWORD@]HOST[:PORT][/NUMBER]"
+
+static void clear_text(void *field)
+{
+    free(*(char **)field);
+    *(char **)field = NULL;
+}
+
+static void clear_names(void *field)
+{
+    name_list_free(field);
+}
+
+static bool set_text(void *field, struct str text)
+{
+    clear_text(field);
+    *(char **)field = xstrndup(text.data, text.len);
+    return true;
+}
+
+static bool read_number(const char *text, int most, int *number)
+{
+    if (!*text || text[strspn(text, "0123456789")])
+        return false;
+    long long value = strtoll(text, NULL, 10);
+    *number = (int)value;
+    return value <= most;
+}
+
+static bool has_control_character(const char *text)
+{
+    while ((unsigned char)*text >= ' ' && *text != '\x7f')
+        text++;
+    return *text != '\0';
+}
+
+static bool check_name(const char *text, struct error *error)
+{
+    size_t len = strlen(text);
+    if (len == 0 || len > LONGEST_NAME)
+        return fail(error, ERROR_SETTINGS, "must not be empty or over %d bytes", LONGEST_NAME);
+    if (u8_check((const uint8_t *)text, len) || has_control_character(text))
+        return fail(error, ERROR_SETTINGS, "must be UTF-8 text without control characters");
+    return true;
+}
+
+static bool parse_name(struct assignment to, struct error *error)
+{
+    return check_name(to.text, error) && set_text(to.field, str_of(to.text));
+}
+
+static bool parse_names(struct assignment to, struct error *error)
+{
+    struct name_list *list = to.field;
+    if (!check_name(to.text, error))
+        return false;
+    for (size_t i = 0; i < list->count; i++)
+        if (strcmp(list->names[i], to.text) == 0)
+            return fail(error, ERROR_SETTINGS, "has \"%s\" twice", to.text);
+    name_list_add(list, to.text);
+    return true;
+}
+
+static bool parse_key(struct assignment to, struct error *error)
+{
+    if (((struct name_list *)to.field)->count == MAX_CONDITIONS)
+        return fail(error, ERROR_SETTINGS, "must have at most %d columns", MAX_CONDITIONS);
+    return parse_names(to, error);
+}
+
+static bool parse_prefix(struct assignment to, struct error *error)
+{
+    if (!*to.text)
+        return fail(error, ERROR_SETTINGS,
+                    "must not be empty: evicting everything would delete others' keys in Redis");
+    return parse_name(to, error);
+}
+
+static bool parse_token(struct assignment to, struct error *error)
+{
+    struct str token = str_of(to.text);
+    if (has_control_character(to.text) ||
+        (token.len > 0 && (token.data[0] == ' ' || token.data[token.len - 1] == ' ')))
+        return fail(error, ERROR_SETTINGS,
+                    "must have no line break or other control character, and no space at either "
+                    "end: a header could not carry it");
+    return set_text(to.field, token);
+}
+
+static bool parse_boolean(struct assignment to, UNUSED struct error *error)
+{
+    *(bool *)to.field = strcmp(to.text, "true") == 0;
+    return true;
+}
+
+static bool parse_threads(struct assignment to, struct error *error)
+{
+    int threads;
+    if (!read_number(to.text, MAX_THREADS, &threads))
+        return fail(error, ERROR_SETTINGS, "must be a number from 1 to %d, or 0 for one a core",
+                    MAX_THREADS);
+    *(unsigned *)to.field = (unsigned)threads;
+    return true;
+}
+
+static bool parse_duration(struct assignment to, struct error *error)
+{
+    return units_parse_duration(to.text, to.field, error);
+}
+
+static bool parse_timeout(struct assignment to, struct error *error)
+{
+    return parse_duration(to, error) &&
+           (*(usec_t *)to.field > 0 || fail(error, ERROR_SETTINGS, "must be more than 0"));
+}
+
+static bool parse_size(struct assignment to, struct error *error)
+{
+    return units_parse_size(to.text, to.field, error);
+}
+
+/* Which schemes there are is the stores' business. */
+static bool parse_url(struct assignment to, struct error *error)
+{
+    if (!*to.text)
+        return fail(error, ERROR_SETTINGS,
+                    "must be a URL such as postgresql://USER@HOST/DATABASE or sqlite:FILE");
+    return set_text(to.field, str_of(to.text));
+}
+
+static bool parse_database(struct assignment to, struct error *error)
+{
+    to.settings->database_given = true;
+    to.field = &to.settings->stores[DEFAULT_STORE].url;
+    return parse_url(to, error);
+}
+
+/* The store being read is the last one. */
+static bool parse_store_name(struct assignment to, struct error *error)
+{
+    for (size_t i = 0; i + 1 < to.settings->store_count; i++)
+        if (name_equal_any_case(str_of(to.settings->stores[i].name), str_of(to.text)))
+            return fail(error, ERROR_SETTINGS, "\"%s\" is taken by %s", to.text,
+                        i == DEFAULT_STORE ? "the store that database sets" : "an earlier store");
+    return parse_name(to, error);
+}
+
+static bool parse_table_name(struct assignment to, struct error *error)
+{
+    for (size_t i = 0; i + 1 < to.settings->table_count; i++) {
+        const char *earlier = to.settings->tables[i].name;
+        if (name_equal_any_case(str_of(earlier), str_of(to.text)))
+            return fail(error, ERROR_SETTINGS,
+                        "\"%s\" is taken by the table \"%s\": names must differ by more than "
+                        "letter case",
+                        to.text, earlier);
+    }
+    return parse_name(to, error);
+}
+
+static bool parse_store(struct assignment to, struct error *error)
+{
+    struct suggestion nearest = {.typed = str_of(to.text)};
+    for (size_t i = 0; i < to.settings->store_count; i++) {
+        if (name_equal_any_case(str_of(to.settings->stores[i].name), nearest.typed)) {
+            *(size_t *)to.field = i;
+            return true;
+        }
+        suggestion_offer(&nearest, to.settings->stores[i].name);
+    }
+    if (strpbrk(to.text, ":="))
+        return fail(error, ERROR_SETTINGS, "must be a store's name; its URL goes under stores");
+    if (nearest.best)
+        return fail(error, ERROR_SETTINGS, "\"%s\" is unknown; did you mean \"%s\"?", to.text,
+                    nearest.best);
+    return fail(error, ERROR_SETTINGS, "\"%s\" is unknown; add it under stores", to.text);
+}
+
+static struct str without_brackets(struct str host)
+{
+    bool bracketed = host.len > 2 && host.data[0] == '[' && host.data[host.len - 1] == ']';
+    return bracketed ? (struct str){host.data + 1, host.len - 2} : host;
+}
+
+static bool parse_listen(struct assignment to, struct error *error)
+{
+    char *url = xasprintf("//%s", to.text);
+    struct evhttp_uri *uri = strpbrk(to.text, "/?#@") ? NULL : evhttp_uri_parse(url);
+    int port = uri ? evhttp_uri_get_port(uri) : -1;
+    bool valid = port >= 0 && port <= UINT16_MAX;
+    if (valid) {
+        const char *host = evhttp_uri_get_host(uri);
+        set_text(to.field, without_brackets(str_of(*host ? host : "0.0.0.0")));
+        to.settings->listen_port = port;
+    }
+    if (uri)
+        evhttp_uri_free(uri);
+    free(url);
+    return valid || fail(error, ERROR_SETTINGS,
+                         "must be HOST:PORT, such as 127.0.0.1:8080 or [::1]:8080, with a port up "
+                         "to 65535");
+}
+
+static void clear_redis(void *field)
+{
+    struct redis_settings *redis = field;
+    free(redis->host);
+    free(redis->user);
+    free(redis->password);
+    *redis = (struct redis_settings){0};
+}
+
+/* Leaves *decoded NULL for empty text. False if the text holds an encoded NUL. */
+static bool percent_decode(struct str text, char **decoded)
+{
+    if (text.len == 0)
+        return true;
+    char *encoded = xstrndup(text.data, text.len);
+    size_t len;
+    *decoded = evhttp_uridecode(encoded, false, &len);
+    free(encoded);
+    return *decoded && strlen(*decoded) == len;
+}
+
+/* Without a colon it is all password, as redis-cli reads it. */
+static bool read_login(const char *login, struct redis_settings *redis)
+{
+    const char *colon = strchr(login, ':');
+    return percent_decode((struct str){login, colon ? (size_t)(colon - login) : 0}, &redis->user) &&
+           percent_decode(str_of(colon ? colon + 1 : login), &redis->password);
+}
+
+static bool read_redis_url(const struct evhttp_uri *uri, struct redis_settings *redis)
+{
+    const char *host = evhttp_uri_get_host(uri);
+    const char *login = evhttp_uri_get_userinfo(uri);
+    const char *path = evhttp_uri_get_path(uri);
+    if (!host || !*host || evhttp_uri_get_query(uri) || evhttp_uri_get_fragment(uri))
+        return false;
+    set_text(&redis->host, without_brackets(str_of(host)));
+    redis->port = evhttp_uri_get_port(uri) < 0 ? REDIS_PORT : evhttp_uri_get_port(uri);
+    return redis->port > 0 && redis->port <= UINT16_MAX && (!login || read_login(login, redis)) &&
+           (strlen(path) <= 1 || read_number(path + 1, INT32_MAX, &redis->database));
+}
+
+static bool has_scheme(const char *url, const char *scheme)
+{
+    return strncasecmp(url, scheme, strlen(scheme)) == 0;
+}
+
+static bool parse_redis(struct assignment to, struct error *error)
+{
+    static const char *const unsupported[] = {"rediss://", "redis+cluster://", "redis+sentinel://",
+                                              "redis+unix://", "unix://"};
+    clear_redis(to.field);
+    if (!*to.text)
+        return true;
+    for (size_t i = 0; i < ARRAY_LEN(unsupported); i++)
+        if (has_scheme(to.text, unsupported[i]))
+            return fail(error, ERROR_SETTINGS,
+                        "cannot be a %s URL; only " REDIS_FORM " is supported", unsupported[i]);
+    struct evhttp_uri *uri = has_scheme(to.text, "redis://") ? evhttp_uri_parse(to.text) : NULL;
+    bool valid = uri && read_redis_url(uri, to.field);
+    if (uri)
+        evhttp_uri_free(uri);
+    return valid || fail(error, ERROR_SETTINGS,
+                         "must be " REDIS_FORM ", with characters such as @ / ? # %% in the "
+                         "password percent-encoded");
+}
+
+const struct setting_type setting_boolean = {SHAPE_BOOLEAN, parse_boolean};
+const struct setting_type setting_database = {SHAPE_STRING, parse_database};
+const struct setting_type setting_duration = {SHAPE_STRING, parse_duration};
+const struct setting_type setting_group = {SHAPE_GROUP};
+const struct setting_type setting_groups = {SHAPE_GROUPS};
+const struct setting_type setting_key = {SHAPE_STRINGS, parse_key, clear_names};
+const struct setting_type setting_listen = {SHAPE_STRING, parse_listen, clear_text};
+const struct setting_type setting_name = {SHAPE_STRING, parse_name, clear_text};
+const struct setting_type setting_names = {SHAPE_STRINGS, parse_names, clear_names};
+const struct setting_type setting_prefix = {SHAPE_STRING, parse_prefix, clear_text};
+const struct setting_type setting_redis = {SHAPE_STRING, parse_redis, clear_redis,
+                                           .empty_means_off = true};
+const struct setting_type setting_size = {SHAPE_STRING, parse_size};
+const struct setting_type setting_store = {SHAPE_STRING, parse_store};
+const struct setting_type setting_store_name = {SHAPE_STRING, parse_store_name, clear_text};
+const struct setting_type setting_table_name = {SHAPE_STRING, parse_table_name, clear_text};
+const struct setting_type setting_threads = {SHAPE_INTEGER, parse_threads};
+const struct setting_type setting_timeout = {SHAPE_STRING, parse_timeout};
+const struct setting_type setting_token = {SHAPE_STRING, parse_token, clear_text};
+const struct setting_type setting_url = {SHAPE_STRING, parse_url, clear_text};
