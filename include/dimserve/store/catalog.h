@@ -41,6 +41,8 @@ bool catalog_may_have(const struct catalog *catalog, struct str name);
 enum store_state catalog_state(const struct catalog *catalog, size_t store);
 /* Why the store is not up; ERROR_NONE when it is. */
 void catalog_why(struct catalog *catalog, size_t store, struct error *why);
+/* Appends a sentence for each of the store's tables that should be served and is not. */
+void catalog_problems(struct catalog *catalog, size_t store, struct name_list *problems);
 /* Has the store probed and reread now rather than at the next turn: a query failed, or a name was
  * unknown. Cheap, and rate-limited within. */
 void catalog_poke(struct catalog *catalog, size_t store);

@@ -1,0 +1,23 @@
+/* One reading of a store: which of its relations the settings serve, and in what shape. */
+#pragma once
+
+#include "dimserve/model/tableset.h"
+#include "dimserve/store/store.h"
+
+struct reading {
+    struct tableset *tables;
+    struct name_list problems; /* a sentence for each table that is not served and should be */
+    struct error mistake;      /* the first of them that is the settings' fault, or ERROR_NONE */
+};
+
+/* `index` is the store's in settings.stores. A table that is as in `before` stays that object. */
+MUST_CHECK bool reading_take(struct reading *reading, struct store *store,
+                             const struct settings *settings, size_t index,
+                             const struct tableset *before, deadline_t deadline,
+                             struct error *error);
+void reading_free(struct reading *reading);
+
+/* The entry under `tables` with this name, in any letter case; or NULL. */
+const struct table_settings *catalog_listed(const struct settings *settings, struct str name);
+/* Whether `expose` lets a relation of the default store with this name be served. */
+bool catalog_exposes(const struct settings *settings, const char *name);
