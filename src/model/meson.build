@@ -1,5 +1,17 @@
 model_uses = [base, nettle, xxhash, yajl]
 model_sources = files(
+  'binary.c',
+  'datetime.c',
+  'json_text.c',
+  'key.c',
+  'number.c',
+  'row_builder.c',
+  'row_reader.c',
+  'table.c',
+  'table_finish.c',
+  'tableset.c',
+  'text.c',
+  'value.c',
 )
 model = declare_dependency(
   link_with: static_library('model', model_sources, include_directories: headers,

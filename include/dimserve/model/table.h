@@ -47,6 +47,15 @@ struct column_list {
     size_t count;
 };
 
+static inline bool column_list_has(const struct column_list *list, size_t column)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        if (list->at[i] == column)
+            return true;
+    }
+    return false;
+}
+
 struct table_index {
     char *name;
     struct column_list columns; /* its leading columns that are plain and visible */
@@ -84,7 +93,8 @@ struct table {
 
 /* A driver builds a table with these and fills in the rest of its part. Strings are copied. */
 struct table *table_new(const char *schema, const char *relation);
-/* The pointer is valid until the next column is added. */
+/* The column starts neither nullable nor exact, with the range of an int64_t. The pointer is valid
+ * until the next column is added. */
 struct column *table_add_column(struct table *table, const char *name, const char *store_type,
                                 enum type type);
 void table_add_index(struct table *table, const char *name, const struct column_list *columns);
@@ -95,6 +105,7 @@ void table_add_index(struct table *table, const char *name, const struct column_
 MUST_CHECK bool table_finish(struct table *table, const struct settings *settings,
                              const struct table_settings *listed, struct error *error);
 
+/* Both accept NULL. */
 struct table *table_ref(struct table *table);
 void table_unref(struct table *table);
 /* Whether two finished tables are the same in every respect, indexes included. */

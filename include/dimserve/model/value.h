@@ -12,6 +12,9 @@
  *   binary        base64
  *   padded text   without trailing spaces
  *   the rest      as given
+ *
+ * A decimal that would need over 100 zeros beside its digits keeps an exponent: 15e200. A date or
+ * timestamp before the year 1 ends in " BC". A time's fraction has at most 9 digits.
  */
 #pragma once
 
@@ -25,7 +28,7 @@ enum value_outcome {
 };
 
 /* Appends the canonical text of what a user typed, or of a value from a row's JSON, to `out`;
- * nothing unless the outcome is VALUE_OK. */
+ * nothing unless the outcome is VALUE_OK. `text` may not point into `out`. */
 MUST_CHECK enum value_outcome value_canonical(const struct column *column, struct str text,
                                               struct buf *out);
 /* Sets ERROR_INVALID_VALUE, saying what the column takes. */

@@ -1,0 +1,35 @@
+/* How each type is spelt. These append nothing unless they succeed. */
+#pragma once
+
+#include "dimserve/model/value.h"
+
+/* number.c */
+
+enum value_outcome integer_canonical(const struct column *column, struct str text, struct buf *out);
+enum value_outcome decimal_canonical(struct str text, struct buf *out);
+enum value_outcome float_canonical(enum type type, struct str text, struct buf *out);
+/* A JSON number with the digits given, or a JSON string for NaN and the infinities. */
+bool number_write_json(struct str text, struct buf *out);
+
+/* datetime.c */
+
+/* For a date, a time or a timestamp, in the forms that SQL prints. */
+enum value_outcome datetime_canonical(enum type type, struct str text, struct buf *out);
+/* The same, and also the bare integers that stream clients send for a date or a time. */
+enum value_outcome datetime_canonical_lenient(enum type type, struct str text, struct buf *out);
+
+/* binary.c */
+
+enum value_outcome uuid_canonical(struct str text, struct buf *out);
+enum value_outcome binary_canonical(struct str text, struct buf *out);
+void binary_write_base64(struct str bytes, struct buf *out);
+
+/* json_text.c: both take valid UTF-8. */
+
+bool json_text_valid(struct str text, size_t max_depth);
+/* Copies valid JSON without its idle white space. */
+void json_text_compact(struct str text, struct buf *out);
+
+/* value.c */
+
+enum value_outcome boolean_canonical(struct str text, struct buf *out);

@@ -1,0 +1,232 @@
+#include "dimserve/model/table.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+#include "table_private.h"
+#include "text.h"
+
+struct table *table_new(const char *schema, const char *relation)
+{
+    struct table *table = xcalloc(1, sizeof *table);
+    atomic_init(&table->refs, 1);
+    table->schema = schema ? xstrdup(schema) : NULL;
+    table->relation = xstrdup(relation);
+    return table;
+}
+
+struct column *table_add_column(struct table *table, const char *name, const char *store_type,
+                                enum type type)
+{
+    table->columns = xrealloc(table->columns, (table->column_count + 1) * sizeof *table->columns);
+    struct column *column = &table->columns[table->column_count++];
+    *column = (struct column){
+        .name = xstrdup(name),
+        .store_type = xstrdup(store_type),
+        .type = type,
+        .element_type = TYPE_OTHER,
+        .min = INT64_MIN,
+        .max = INT64_MAX,
+    };
+    return column;
+}
+
+void table_add_index(struct table *table, const char *name, const struct column_list *columns)
+{
+    struct table_index index = {xstrdup(name), *columns};
+    table->indexes = xrealloc(table->indexes, (table->index_count + 1) * sizeof index);
+    table->indexes[table->index_count++] = index;
+}
+
+void column_clear(struct column *column)
+{
+    free(column->name);
+    free(column->store_type);
+    free(column->store_hint);
+    name_list_free(&column->labels);
+}
+
+struct table *table_ref(struct table *table)
+{
+    if (table)
+        atomic_fetch_add_explicit(&table->refs, 1, memory_order_relaxed);
+    return table;
+}
+
+void table_unref(struct table *table)
+{
+    if (!table || atomic_fetch_sub_explicit(&table->refs, 1, memory_order_acq_rel) != 1)
+        return;
+    for (size_t i = 0; i < table->column_count; i++)
+        column_clear(&table->columns[i]);
+    for (size_t i = 0; i < table->index_count; i++)
+        free(table->indexes[i].name);
+    name_list_free(&table->hidden_key);
+    free(table->columns);
+    free(table->indexes);
+    free(table->schema);
+    free(table->relation);
+    free(table->identity);
+    free(table->name);
+    free((char *)table->key_prefix.data);
+    free(table);
+}
+
+/* A table is hashed and compared through a description in text, which is the same on any machine.
+ * Each name and list starts with its length, so no two tables share one. */
+
+static void describe_name(struct buf *out, const char *name)
+{
+    if (name)
+        buf_printf(out, "%zu:%s", strlen(name), name);
+    else
+        buf_add_char(out, '-');
+}
+
+static void describe_names(struct buf *out, const struct name_list *list)
+{
+    buf_printf(out, "%zu;", list->count);
+    for (size_t i = 0; i < list->count; i++)
+        describe_name(out, list->names[i]);
+}
+
+static void describe_positions(struct buf *out, const struct column_list *list)
+{
+    buf_printf(out, "%zu;", list->count);
+    for (size_t i = 0; i < list->count; i++)
+        buf_printf(out, "%d;", list->at[i]);
+}
+
+/* All that decides a row's bytes. Enum labels count, since renaming one changes rows unwritten. */
+static void describe_rows(struct buf *out, const struct table *table)
+{
+    describe_name(out, table->name);
+    describe_name(out, table->schema);
+    describe_name(out, table->relation);
+    describe_name(out, table->identity);
+    describe_positions(out, &table->key);
+    describe_names(out, &table->hidden_key);
+    buf_printf(out, "%zu;", table->column_count);
+    for (size_t i = 0; i < table->column_count; i++) {
+        const struct column *column = &table->columns[i];
+        describe_name(out, column->name);
+        describe_name(out, column->store_type);
+        describe_name(out, type_name(column->type));
+        describe_name(out, type_name(column->element_type));
+        describe_names(out, &column->labels);
+    }
+}
+
+static void describe_all(struct buf *out, const struct table *table)
+{
+    describe_rows(out, table);
+    for (size_t i = 0; i < table->column_count; i++) {
+        const struct column *column = &table->columns[i];
+        buf_printf(out, "%" PRId64 ";%" PRIu64 ";%d;%d;", column->min, column->max,
+                   column->nullable, column->exact);
+        describe_name(out, column->store_hint);
+    }
+    buf_printf(out, "%zu;%d;%d;%" PRId64 ";%" PRId64 ";%zu;", table->store, table->scans,
+               table->cached, table->ttl, table->miss_ttl, table->index_count);
+    for (size_t i = 0; i < table->index_count; i++) {
+        describe_name(out, table->indexes[i].name);
+        describe_positions(out, &table->indexes[i].columns);
+    }
+    buf_add_str(out, table->key_prefix);
+}
+
+uint64_t table_fingerprint(const struct table *table, const char *store_name)
+{
+    struct buf description = {0};
+    describe_name(&description, store_name);
+    describe_rows(&description, table);
+    uint64_t fingerprint = XXH3_64bits(description.data, description.len);
+    buf_free(&description);
+    return fingerprint;
+}
+
+bool table_equal(const struct table *a, const struct table *b)
+{
+    if (a->fingerprint != b->fingerprint)
+        return false;
+    struct buf of_a = {0};
+    struct buf of_b = {0};
+    describe_all(&of_a, a);
+    describe_all(&of_b, b);
+    bool equal = str_equal(buf_str(&of_a), buf_str(&of_b));
+    buf_free(&of_a);
+    buf_free(&of_b);
+    return equal;
+}
+
+int table_find_column(const struct table *table, struct str name)
+{
+    int found = -1;
+    for (size_t i = 0; i < table->column_count; i++) {
+        const char *candidate = table->columns[i].name;
+        if (!ascii_equal_any_case(name, candidate))
+            continue;
+        if (name.len == 0 || memcmp(candidate, name.data, name.len) == 0)
+            return (int)i;
+        if (found < 0)
+            found = (int)i;
+    }
+    for (size_t i = 0; found < 0 && i < table->column_count; i++) {
+        /* Folding is slow, and would find nothing new between two ASCII names. */
+        struct str candidate = str_of(table->columns[i].name);
+        if (!(is_ascii(name) && is_ascii(candidate)) && name_equal_any_case(name, candidate))
+            found = (int)i;
+    }
+    return found;
+}
+
+bool table_require_column(const struct table *table, struct str name, uint16_t *at,
+                          struct error *error)
+{
+    int found = table_find_column(table, name);
+    if (found >= 0) {
+        *at = (uint16_t)found;
+        return true;
+    }
+    struct suggestion suggestion = {.typed = name};
+    for (size_t i = 0; i < table->column_count; i++)
+        suggestion_offer(&suggestion, table->columns[i].name);
+    error_set(error, ERROR_UNKNOWN_COLUMN, "%s has no column",
+              table->name ? table->name : table->relation);
+    explain_unknown_name(&suggestion, error);
+    return false;
+}
+
+void explain_unknown_name(const struct suggestion *suggestion, struct error *error)
+{
+    struct buf quoted = {0};
+    write_quoted_excerpt(suggestion->typed, &quoted);
+    if (suggestion->best)
+        buf_printf(&quoted, "; did you mean \"%s\"?", suggestion->best);
+    error_set(error, error->kind, "%s %s", error->message, buf_text(&quoted));
+    buf_free(&quoted);
+}
+
+const char *type_name(enum type type)
+{
+    static const char *const names[] = {
+        [TYPE_BOOLEAN] = "boolean",
+        [TYPE_INTEGER] = "integer",
+        [TYPE_DECIMAL] = "decimal",
+        [TYPE_FLOAT32] = "float32",
+        [TYPE_FLOAT64] = "float64",
+        [TYPE_TEXT] = "text",
+        [TYPE_PADDED_TEXT] = "padded_text",
+        [TYPE_UUID] = "uuid",
+        [TYPE_DATE] = "date",
+        [TYPE_TIME] = "time",
+        [TYPE_TIMESTAMP] = "timestamp",
+        [TYPE_TIMESTAMP_TZ] = "timestamp_tz",
+        [TYPE_BINARY] = "binary",
+        [TYPE_JSON] = "json",
+        [TYPE_ARRAY] = "array",
+        [TYPE_OTHER] = "other",
+    };
+    return names[type];
+}

@@ -1,0 +1,96 @@
+/* Small tools for text: reading it from the left, folding its ASCII letters, quoting it. */
+#pragma once
+
+#include "dimserve/base/buf.h"
+
+/* Appends a user's text in quotes for a message, cut short so that the rest still fits. */
+void write_quoted_excerpt(struct str text, struct buf *out);
+
+static inline bool is_digit(char c)
+{
+    return c >= '0' && c <= '9';
+}
+
+/* With no NUL either. */
+static inline bool is_ascii(struct str text)
+{
+    for (size_t i = 0; i < text.len; i++) {
+        if ((signed char)text.data[i] <= 0)
+            return false;
+    }
+    return true;
+}
+
+static inline unsigned char ascii_lower(char c)
+{
+    return (unsigned char)(c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c);
+}
+
+/* Unlike strncasecmp, this minds a NUL in `text` and no locale. */
+static inline bool ascii_equal_any_case(struct str text, const char *word)
+{
+    for (size_t i = 0; i < text.len; i++) {
+        if (!word[i] || ascii_lower(word[i]) != ascii_lower(text.data[i]))
+            return false;
+    }
+    return !word[text.len];
+}
+
+/* Each take_ function removes what it reads from the front of `rest`. */
+
+static inline bool take_char(struct str *rest, char c)
+{
+    if (rest->len == 0 || rest->data[0] != c)
+        return false;
+    *rest = str_skip(*rest, 1);
+    return true;
+}
+
+/* In any letter case. */
+static inline bool take_word(struct str *rest, const char *word)
+{
+    size_t len = strlen(word);
+    if (rest->len < len || !ascii_equal_any_case((struct str){rest->data, len}, word))
+        return false;
+    *rest = str_skip(*rest, len);
+    return true;
+}
+
+/* Takes a + or a -, if there is one. True for a -. */
+static inline bool take_sign(struct str *rest)
+{
+    return !take_char(rest, '+') && take_char(rest, '-');
+}
+
+/* Perhaps none. */
+static inline struct str take_digits(struct str *rest)
+{
+    struct str digits = {rest->data, 0};
+    while (digits.len < rest->len && is_digit(digits.data[digits.len]))
+        digits.len++;
+    *rest = str_skip(*rest, digits.len);
+    return digits;
+}
+
+/* Stops growing at 10^12, which is past every limit that callers compare it with. */
+static inline int64_t digits_value(struct str digits)
+{
+    int64_t value = 0;
+    for (size_t i = 0; i < digits.len && value < 1000000000000; i++)
+        value = value * 10 + (digits.data[i] - '0');
+    return value;
+}
+
+static inline struct str trim_start(struct str text, char c)
+{
+    while (text.len && text.data[0] == c)
+        text = str_skip(text, 1);
+    return text;
+}
+
+static inline struct str trim_end(struct str text, char c)
+{
+    while (text.len && text.data[text.len - 1] == c)
+        text.len--;
+    return text;
+}
