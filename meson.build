@@ -36,4 +36,6 @@ subdir('src/lookup')
 subdir('src/http')
 subdir('src/cli')
 
+executable('dimserve', cli_sources, dependencies: http, install: true)
+
 subdir('tests/unit')

@@ -1,0 +1,7 @@
+cli_sources = files(
+  'check.c',
+  'demo.c',
+  'demo_tables.c',
+  'main.c',
+  'serve.c',
+)

@@ -1,0 +1,148 @@
+/* dimserve check. It goes on after a failure, so that one run names all there is to fix. */
+#include <stdio.h>
+
+#include "commands.h"
+#include "dimserve/lookup/service.h"
+#include "dimserve/store/store.h"
+
+#define PATIENCE (3 * SECOND)
+
+struct check {
+    const struct settings *settings;
+    struct catalog *catalog;
+    struct tableset *tables;
+    size_t failures;
+};
+
+static void report_failure(struct check *check, const char *message)
+{
+    printf("  FAILED: %s\n", message);
+    check->failures++;
+}
+
+static void print_columns(const struct table *table, const struct column_list *columns)
+{
+    for (size_t i = 0; i < columns->count; i++)
+        printf("%s%s", i ? ", " : "(", table->columns[columns->at[i]].name);
+    printf(")\n");
+}
+
+static const char *why_uncached(const struct table *table)
+{
+    if (table->hidden_key.count > 0)
+        return "its key is hidden; add the key's columns to `columns`";
+    if (table->key.count == 0)
+        return "it has no key; give it a primary key, or list it under tables with a `key`";
+    return "only the store can compare its key; give the key a plain type and collation";
+}
+
+static void print_table(const struct table *table)
+{
+    printf("  table %s: %zu column%s\n", table->name, table->column_count,
+           table->column_count == 1 ? "" : "s");
+    if (table->key.count > 0) {
+        printf("    key ");
+        print_columns(table, &table->key);
+    }
+    for (size_t i = 0; i < table->index_count; i++) {
+        if (table->indexes[i].columns.count == 0)
+            continue;
+        printf("    index %s ", table->indexes[i].name);
+        print_columns(table, &table->indexes[i].columns);
+    }
+    if (!table->cached)
+        printf("    note: served uncached: %s\n", why_uncached(table));
+}
+
+/* A catalog shows a table to users who may not read it, and a view that no longer works. */
+static void try_reading(struct check *check, struct store *store, const struct table *table)
+{
+    struct row *row = NULL;
+    size_t count = 0;
+    struct error error;
+    if (store_scan(store, table, &(struct scan){.limit = 0}, &row, &count, clock_now() + PATIENCE,
+                   &error))
+        return;
+    error_set(&error, error.kind, "%s cannot be read: %s", table->name, error.message);
+    report_failure(check, error.message);
+}
+
+static void check_tables(struct check *check, struct store *store, size_t index)
+{
+    size_t served = 0;
+    for (size_t i = 0; i < tableset_count(check->tables); i++) {
+        const struct table *table = tableset_at(check->tables, i);
+        if (table->store != index)
+            continue;
+        print_table(table);
+        try_reading(check, store, table);
+        served++;
+    }
+    struct name_list problems = {0};
+    catalog_problems(check->catalog, index, &problems);
+    for (size_t i = 0; i < problems.count; i++)
+        report_failure(check, problems.names[i]);
+    if (served == 0 && problems.count == 0)
+        printf("  note: no table is served from here; list one under tables%s\n",
+               index == DEFAULT_STORE ? ", or match it with expose" : "");
+    name_list_free(&problems);
+}
+
+static void check_store(struct check *check, size_t index)
+{
+    const struct store_settings *settings = &check->settings->stores[index];
+    struct error why;
+    struct store *store = store_new(settings->url, &why);
+    if (store) {
+        printf("store \"%s\": %s, %s\n", settings->name, store_kind(store), store_address(store));
+        catalog_why(check->catalog, index, &why);
+    }
+    if (why.kind == ERROR_NONE) {
+        check_tables(check, store, index);
+    } else {
+        report_failure(check, why.message);
+        printf("  See that it is there and answers, or correct %s.\n",
+               index == DEFAULT_STORE ? "the database setting" : "its url under stores");
+    }
+    if (store)
+        store_free(store);
+}
+
+static void check_redis(struct check *check)
+{
+    const struct redis_settings *redis = &check->settings->redis;
+    if (!redis->host) {
+        printf("redis: none; each instance caches, and is evicted, on its own\n");
+        return;
+    }
+    printf("redis: %s port %d, database %d\n", redis->host, redis->port, redis->database);
+    struct error advice = {0};
+    struct error error;
+    if (!service_check_redis(check->settings, &advice, &error)) {
+        report_failure(check, error.message);
+        printf("  See that it is there and answers, or correct the redis setting.\n");
+    } else if (advice.kind != ERROR_NONE) {
+        printf("  note: %s\n", advice.message);
+    }
+}
+
+bool command_check(struct settings *settings, struct error *error)
+{
+    struct check check = {.settings = settings, .catalog = catalog_new(settings, error)};
+    if (!check.catalog)
+        return false;
+    /* Whatever fails the load is reported again below, with its store. */
+    bool wrong_settings = !catalog_load(check.catalog, error) && error->kind == ERROR_SETTINGS;
+    check.tables = catalog_tables(check.catalog);
+    for (size_t i = 0; i < settings->store_count; i++)
+        check_store(&check, i);
+    check_redis(&check);
+    tableset_unref(check.tables);
+    catalog_free(check.catalog);
+
+    if (check.failures > 0)
+        return fail(error, wrong_settings ? ERROR_SETTINGS : ERROR_FAILED, "%zu thing%s to fix",
+                    check.failures, check.failures == 1 ? "" : "s");
+    printf("Nothing to fix.\n");
+    return true;
+}

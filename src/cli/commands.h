@@ -1,0 +1,20 @@
+/* The commands. main.c lists them and turns a failure into a message and an exit status. */
+#pragma once
+
+#include "dimserve/base/settings.h"
+
+MUST_CHECK bool command_serve(struct settings *settings, struct error *error);
+MUST_CHECK bool command_demo(struct settings *settings, struct error *error);
+MUST_CHECK bool command_check(struct settings *settings, struct error *error);
+
+/* What a command that serves adds to `serve`. Either may be NULL. */
+struct serve_steps {
+    /* Once the port is ours, before any store is read. A signal to stop waits until serving. */
+    bool (*prepare)(struct settings *settings, void *context, struct error *error);
+    /* Once requests are answered; `url` is one at which this machine reaches them. */
+    void (*announce)(const struct settings *settings, const char *url);
+    void *context;
+};
+
+MUST_CHECK bool serve_until_stopped(struct settings *settings, const struct serve_steps *steps,
+                                    struct error *error);

@@ -1,0 +1,211 @@
+/* The command line: which command, with which settings, and the exit status. */
+#include <ctype.h>
+#include <getopt.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "commands.h"
+
+#define EXIT_USAGE 2
+
+static const struct command {
+    const char *name;
+    bool (*run)(struct settings *settings, struct error *error);
+    const char *summary;
+    const char *details;
+} commands[] = {
+    {"serve", command_serve, "Answer lookups over HTTP",
+     "Serves until SIGTERM or SIGINT. It then turns unready, serves for `drain` more\n"
+     "(a second signal cuts that short), finishes the requests it began, and exits."},
+    {"demo", command_demo, "Serve sample tables and print requests to try",
+     "Puts three sample tables into the database, serves, and prints curl commands.\n"
+     "A table that exists is left as it is. With no database given, it uses a\n"
+     "temporary SQLite file and removes it on exit."},
+    {"check", command_check, "Try the settings and say what to fix",
+     "Validates the settings, connects to every store and to Redis, lists the served\n"
+     "tables with their keys and indexes, and says what to fix. Serves nothing."},
+};
+
+static const struct option options[] = {
+    {"config", required_argument, NULL, 'c'},   {"listen", required_argument, NULL, 'L'},
+    {"database", required_argument, NULL, 'D'}, {"redis", required_argument, NULL, 'R'},
+    {"threads", required_argument, NULL, 'T'},  {"help", no_argument, NULL, 'h'},
+    {"version", no_argument, NULL, 'V'},        {0},
+};
+
+static const char options_help[] =
+    "Options:\n"
+    "  -c, --config FILE       Read settings from FILE\n"
+    "      --listen HOST:PORT  Default 127.0.0.1:8080; port 0 takes any free one\n"
+    "      --database URL      postgresql://USER:PASSWORD@HOST:PORT/DATABASE or\n"
+    "                          sqlite:FILE; default sqlite:dimserve.db\n"
+    "      --redis URL         redis://USER:PASSWORD@HOST:PORT/NUMBER; default \"\", none\n"
+    "      --threads N         Threads that serve HTTP; default 0, one a core\n"
+    "  -h, --help              Print this help\n"
+    "      --version           Print the version\n"
+    "\n"
+    "An option beats the environment, which beats the file. The variables are\n"
+    "DIMSERVE_LISTEN, DIMSERVE_DATABASE, DIMSERVE_REDIS, DIMSERVE_ADMIN_TOKEN and\n"
+    "DIMSERVE_READ_TOKEN.\n"
+    "\n"
+    "Exit status: 0 done, 1 failed, 2 wrong usage or settings.\n";
+
+struct invocation {
+    const struct command *command;
+    struct settings_flags flags;
+    bool help;
+    bool version;
+};
+
+static void print_help(const struct command *command)
+{
+    if (command) {
+        printf("Usage: dimserve %s [OPTIONS]\n\n%s\n", command->name, command->details);
+    } else {
+        printf("Usage: dimserve COMMAND [OPTIONS]\n\n"
+               "Serves rows of dimension tables over HTTP, from memory, Redis or the database.\n\n"
+               "Commands:\n");
+        for (size_t i = 0; i < ARRAY_LEN(commands); i++)
+            printf("  %-8s%s\n", commands[i].name, commands[i].summary);
+    }
+    printf("\n%s", options_help);
+}
+
+/* As much of an argument as is safe to repeat: it may be a URL with a password. */
+static struct str first_word(const char *argument)
+{
+    size_t len = 0;
+    while (isalnum((unsigned char)argument[len]) || argument[len] == '-' || argument[len] == '_')
+        len++;
+    return (struct str){argument, len};
+}
+
+static bool refuse_unknown(const char *what, const char *dashes, const struct suggestion *nearest,
+                           struct error *error)
+{
+    error_set(error, ERROR_SETTINGS, "unknown %s \"%s%.*s\"", what, dashes,
+              STR_ARG(nearest->typed));
+    if (nearest->best)
+        error_set(error, ERROR_SETTINGS, "%s; did you mean \"%s%s\"?", error->message, dashes,
+                  nearest->best);
+    return false;
+}
+
+static bool take_word(struct invocation *invocation, const char *word, struct error *error)
+{
+    if (invocation->command)
+        return fail(error, ERROR_SETTINGS,
+                    "%s takes only options; a settings file goes after -c, a URL after --database "
+                    "or --redis",
+                    invocation->command->name);
+    if (strcmp(word, "help") == 0) {
+        invocation->help = true;
+        return true;
+    }
+    struct suggestion nearest = {.typed = first_word(word)};
+    for (size_t i = 0; i < ARRAY_LEN(commands); i++) {
+        if (strcmp(word, commands[i].name) == 0)
+            invocation->command = &commands[i];
+        suggestion_offer(&nearest, commands[i].name);
+    }
+    return invocation->command || refuse_unknown("command", "", &nearest, error);
+}
+
+static bool refuse_option(const char *argument, struct error *error)
+{
+    struct suggestion nearest = {.typed = first_word(argument + strspn(argument, "-"))};
+    for (const struct option *option = options; option->name; option++)
+        suggestion_offer(&nearest, option->name);
+    bool dashes = str_starts_with(str_of(argument), STR("--"));
+    if (dashes && nearest.best && nearest.distance == 0 && optopt)
+        return fail(error, ERROR_SETTINGS, "--%s takes no value", nearest.best);
+    if (dashes)
+        return refuse_unknown("option", "--", &nearest, error);
+    if (nearest.best)
+        return fail(error, ERROR_SETTINGS, "unknown option \"-%.*s\"; did you mean \"--%s\"?",
+                    STR_ARG(nearest.typed), nearest.best);
+    return fail(error, ERROR_SETTINGS, "unknown option \"-%c\"", optopt);
+}
+
+static bool take_option(struct invocation *invocation, int letter, const char *argument,
+                        struct error *error)
+{
+    struct settings_flags *flags = &invocation->flags;
+    switch (letter) {
+    case 'c':
+        flags->file = optarg;
+        return true;
+    case 'L':
+        flags->listen = optarg;
+        return true;
+    case 'D':
+        flags->database = optarg;
+        return true;
+    case 'R':
+        flags->redis = optarg;
+        return true;
+    case 'T':
+        flags->threads = optarg;
+        return true;
+    case 'h':
+        invocation->help = true;
+        return true;
+    case 'V':
+        invocation->version = true;
+        return true;
+    case ':':
+        return fail(error, ERROR_SETTINGS, "%s needs a value", argument);
+    case '?':
+        return refuse_option(argument, error);
+    default:
+        return take_word(invocation, optarg, error);
+    }
+}
+
+static bool read_arguments(struct invocation *invocation, int count, char **arguments,
+                           struct error *error)
+{
+    /* "-" hands over the words between options in their order; ":" leaves the messages to us. */
+    for (int at = optind, letter;
+         (letter = getopt_long(count, arguments, "-:c:h", options, NULL)) != -1; at = optind)
+        if (!take_option(invocation, letter, arguments[at], error))
+            return false;
+    for (int at = optind; at < count; at++)
+        if (!take_word(invocation, arguments[at], error))
+            return false;
+    return invocation->command || invocation->help || invocation->version ||
+           fail(error, ERROR_SETTINGS, "a command is needed: serve, demo or check");
+}
+
+static int run(const struct invocation *invocation)
+{
+    /* A peer that has gone is an error from write(), wherever that happens. */
+    (void)signal(SIGPIPE, SIG_IGN);
+    struct error error;
+    struct settings *settings = settings_load(&invocation->flags, &error);
+    bool ok = settings && invocation->command->run(settings, &error);
+    settings_free(settings);
+    if (ok)
+        return EXIT_SUCCESS;
+    (void)fflush(stdout);
+    (void)fprintf(stderr, "dimserve: %s\n", error.message);
+    return error.kind == ERROR_SETTINGS ? EXIT_USAGE : EXIT_FAILURE;
+}
+
+int main(int count, char **arguments)
+{
+    struct invocation invocation = {0};
+    struct error error;
+    if (!read_arguments(&invocation, count, arguments, &error)) {
+        (void)fprintf(stderr, "dimserve: %s\nSee dimserve --help.\n", error.message);
+        return EXIT_USAGE;
+    }
+    if (invocation.help)
+        print_help(invocation.command);
+    else if (invocation.version)
+        printf("dimserve %s\n", DIMSERVE_VERSION);
+    else
+        return run(&invocation);
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,114 @@
+/* dimserve serve */
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+#include "commands.h"
+#include "dimserve/base/log.h"
+#include "dimserve/http/server.h"
+
+static void raise_open_files_limit(void)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) != 0)
+        return;
+    files.rlim_cur = files.rlim_max;
+    if (setrlimit(RLIMIT_NOFILE, &files) != 0 || files.rlim_cur <= MAX_CONNECTIONS)
+        log_warn("the limit on open files is too low for %d connections; raise it with ulimit -n",
+                 MAX_CONNECTIONS);
+}
+
+static sigset_t stop_signals(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    return signals;
+}
+
+/* The signal's number, or -1 once the deadline has passed. */
+static int wait_for_signal(deadline_t deadline)
+{
+    sigset_t signals = stop_signals();
+    int number = -1;
+    while (number < 0 && clock_now() < deadline) {
+        struct timeval left = clock_timeval(usec_min(deadline - clock_now(), 3600 * SECOND));
+        number = sigtimedwait(&signals, NULL, &(struct timespec){left.tv_sec, left.tv_usec * 1000});
+    }
+    return number;
+}
+
+static char *url_of(const char *host, int port)
+{
+    return strchr(host, ':') ? xasprintf("http://[%s]:%d", host, port)
+                             : xasprintf("http://%s:%d", host, port);
+}
+
+static const char *reachable_host(const char *host)
+{
+    if (strcmp(host, "0.0.0.0") == 0)
+        return "127.0.0.1";
+    return strcmp(host, "::") == 0 ? "::1" : host;
+}
+
+static void announce(const struct settings *settings, const struct serve_steps *steps, int port)
+{
+    char *bound = url_of(settings->listen_host, port);
+    char *reachable = url_of(reachable_host(settings->listen_host), port);
+    log_info("dimserve %s listening on %s with %u thread%s", DIMSERVE_VERSION, bound,
+             settings->threads, settings->threads == 1 ? "" : "s");
+    if (steps->announce)
+        steps->announce(settings, reachable);
+    free(bound);
+    free(reachable);
+}
+
+static void drain_on_signal(struct server *server, usec_t drain)
+{
+    int number = wait_for_signal(NEVER);
+    server_drain(server);
+    log_info("%s received: draining for %gs", number == SIGINT ? "SIGINT" : "SIGTERM",
+             (double)drain / SECOND);
+    if (wait_for_signal(clock_now() + drain) > 0)
+        log_info("a second signal ends the drain");
+}
+
+static bool run_server(struct settings *settings, const struct serve_steps *steps,
+                       struct error *error)
+{
+    struct server *server = server_new(settings, error);
+    if (!server)
+        return false;
+    bool prepared = !steps->prepare || steps->prepare(settings, steps->context, error);
+    struct service *service = prepared ? service_start(settings, error) : NULL;
+    bool started = service && server_start(server, service, error);
+    if (started) {
+        announce(settings, steps, server_port(server));
+        drain_on_signal(server, settings->drain);
+    }
+    server_free(server);
+    if (service)
+        service_stop(service);
+    return started;
+}
+
+bool serve_until_stopped(struct settings *settings, const struct serve_steps *steps,
+                         struct error *error)
+{
+    /* Before any thread exists, so that all inherit the mask and only this one takes a signal. */
+    sigset_t signals = stop_signals();
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    log_start();
+    raise_open_files_limit();
+    bool ok = run_server(settings, steps, error);
+    if (ok)
+        log_info("stopped");
+    log_stop();
+    return ok;
+}
+
+bool command_serve(struct settings *settings, struct error *error)
+{
+    return serve_until_stopped(settings, &(struct serve_steps){0}, error);
+}
