@@ -28,6 +28,7 @@ build() {
     shift
     mkdir -p "$folder"
     (
+        exec 9<"$folder"
         flock 9 # two scripts at once would write over each other's objects
         if [[ ! -f $folder/build.ninja ]]; then
             say "Configuring $folder"
@@ -35,7 +36,7 @@ build() {
         fi
         say "Building in $folder"
         quietly ninja -C "$folder"
-    ) 9<"$folder"
+    )
 }
 
 # Runs a command, and shows its output only if it fails.

@@ -6,10 +6,14 @@ cd "$TOP" || exit
 
 readonly TEST_BUILD=build-test
 
-# test_build [FOLDER SANITIZERS [MESON_OPTION...]]: by default $TEST_BUILD, with ASan and UBSan.
-test_build() {
+# sanitized_build FOLDER SANITIZERS [MESON_OPTION...]
+sanitized_build() {
     need_packages build test
-    build "${1:-$TEST_BUILD}" -Dwerror=true -Db_sanitize="${2:-address,undefined}" "${@:3}"
+    build "$1" -Dwerror=true -Db_sanitize="$2" "${@:3}"
+}
+
+test_build() {
+    sanitized_build "$TEST_BUILD" address,undefined
 }
 
 # run_pytest FOLDER [ARGUMENT...]: tests the binary in that build folder.
