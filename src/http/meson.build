@@ -1,8 +1,28 @@
-http_uses = [lookup, microhttpd]
+http_uses = [lookup, microhttpd, nettle, yajl]
 http_sources = files(
+  'admin.c',
+  'auth.c',
+  'body.c',
+  'connection.c',
+  'dim.c',
+  'http_loop.c',
+  'intake.c',
+  'linger.c',
+  'listener.c',
+  'query.c',
+  'reply.c',
+  'request.c',
+  'routes.c',
+  'server.c',
+  'status.c',
+  'tables.c',
+  'target.c',
 )
+openapi_source = custom_target(
+  input: '../../openapi.yaml', output: 'openapi_yaml.c', capture: true,
+  command: [find_program('embed.sh'), 'openapi_yaml', '@INPUT@'])
 http = declare_dependency(
-  link_with: static_library('http', http_sources, include_directories: headers,
+  link_with: static_library('http', http_sources, openapi_source, include_directories: headers,
                             dependencies: http_uses),
   include_directories: headers,
   dependencies: http_uses)

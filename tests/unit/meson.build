@@ -1,6 +1,7 @@
 # NAME: the highest layer that test_NAME.c uses.
 unit_tests = {
   'names': base,
+  'target': http,
 }
 
 cmocka = dependency('cmocka', required: false)

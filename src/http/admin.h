@@ -1,0 +1,7 @@
+/* The /admin routes. They block, so each runs as a chore. */
+#pragma once
+
+#include "request.h"
+
+void admin_evict_all(struct request *request);
+void admin_evict_in_table(struct request *request);

@@ -1,0 +1,96 @@
+#include "auth.h"
+
+#include <arpa/inet.h>
+#include <nettle/memops.h>
+#include <strings.h>
+
+#include "routes.h"
+
+/* Removes the prefix, in any letter case, if the text has it. */
+static bool take_prefix(struct str *text, struct str prefix)
+{
+    if (text->len < prefix.len || strncasecmp(text->data, prefix.data, prefix.len) != 0)
+        return false;
+    *text = str_skip(*text, prefix.len);
+    return true;
+}
+
+/* Its time tells nothing of the token's bytes. */
+static bool bears(const struct request *request, const char *token)
+{
+    struct str given = request->headers.authorization;
+    if (!*token || !take_prefix(&given, STR("Bearer ")))
+        return false;
+    while (take_prefix(&given, STR(" ")))
+        continue;
+    return given.len == strlen(token) && memeql_sec(given.data, token, given.len);
+}
+
+/* From "name", "name:port" or "[address]:port". */
+static struct str without_port(struct str host)
+{
+    char end = take_prefix(&host, STR("[")) ? ']' : ':';
+    const char *found = memchr(host.data, end, host.len);
+    return (struct str){host.data, found ? (size_t)(found - host.data) : host.len};
+}
+
+static bool is_loopback_address(struct str name)
+{
+    char text[INET6_ADDRSTRLEN] = "";
+    struct in_addr v4;
+    struct in6_addr v6;
+    if (name.len >= sizeof text)
+        return false;
+    memcpy(text, name.data, name.len);
+    if (inet_pton(AF_INET, text, &v4) == 1)
+        return ntohl(v4.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+    return inet_pton(AF_INET6, text, &v6) == 1 && IN6_IS_ADDR_LOOPBACK(&v6);
+}
+
+/* A web page can point a name of its own at 127.0.0.1, but the browser then sends that name. */
+static bool host_is_local(const struct request *request)
+{
+    if (!request->headers.host.data)
+        return true;
+    struct str name = without_port(request->headers.host);
+    return is_loopback_address(name) || name_equal_any_case(name, STR("localhost")) ||
+           name_equal_any_case(name, str_of(request->http->site->settings->listen_host));
+}
+
+static bool origin_is_ours(const struct headers *headers)
+{
+    struct str origin = headers->origin;
+    return !origin.data || (headers->host.data && take_prefix(&origin, STR("http://")) &&
+                            name_equal_any_case(origin, headers->host));
+}
+
+static bool check_admin(struct request *request)
+{
+    const struct site *site = request->http->site;
+    if (*site->settings->admin_token)
+        return bears(request, site->settings->admin_token) ||
+               fail(&request->error, ERROR_UNAUTHORIZED,
+                    "send the admin token, as \"Authorization: Bearer TOKEN\"");
+    if (!site->loopback)
+        return fail(&request->error, ERROR_FORBIDDEN,
+                    "/admin is closed to the network until admin_token is set");
+    return (host_is_local(request) && origin_is_ours(&request->headers)) ||
+           fail(&request->error, ERROR_FORBIDDEN,
+                "/admin refuses a foreign Host or Origin until admin_token is set");
+}
+
+static bool check_read(struct request *request)
+{
+    const struct settings *settings = request->http->site->settings;
+    return !*settings->read_token || bears(request, settings->read_token) ||
+           bears(request, settings->admin_token) ||
+           fail(&request->error, ERROR_UNAUTHORIZED,
+                "send the read token, as \"Authorization: Bearer TOKEN\"");
+}
+
+bool auth_check(struct request *request)
+{
+    if (request->route->access == ACCESS_ANYONE)
+        return true;
+    return request->route->access == ACCESS_READ ? check_read(request) : check_admin(request);
+}

@@ -1,0 +1,275 @@
+#include "body.h"
+
+#include <stdlib.h>
+#include <yajl/yajl_parse.h>
+
+#define BYTE_ORDER_MARK STR("\xEF\xBB\xBF")
+#define NO_VALUE ((struct str){0})
+/* Is a value of no type. */
+#define INVALID_VALUE STR("\xFF")
+
+struct reader {
+    yajl_handle parser;
+    struct str json;
+    const struct table *table;
+    const struct query *query;
+    struct lookup *lookup;
+    struct error *error;
+
+    bool batch;
+    size_t position; /* in the batch */
+    unsigned depth;
+    size_t end; /* of the outermost value */
+
+    bool in_object;  /* one of conditions, as opposed to one that is a value */
+    uint16_t column; /* the member being read */
+    struct typed_conditions conditions;
+    struct arena unescaped; /* those of their values that are not in `json` as they stand */
+
+    unsigned nested_depth; /* of the array or object that is being taken as a value; or 0 */
+    size_t nested_start;
+};
+
+static struct str skip_space(struct str text)
+{
+    while (text.len && *text.data && strchr(" \t\r\n", *text.data))
+        text = str_skip(text, 1);
+    return text;
+}
+
+static struct str skip_preamble(struct str json)
+{
+    if (str_starts_with(json, BYTE_ORDER_MARK))
+        json = str_skip(json, BYTE_ORDER_MARK.len);
+    return skip_space(json);
+}
+
+bool body_is_batch(struct str json)
+{
+    return str_starts_with(skip_preamble(json), STR("["));
+}
+
+/* Whether a \uD... escape starts here, with one of these as its second digit. */
+static bool is_surrogate(const char *at, const char *end, const char *digits)
+{
+    return end - at >= 6 && at[0] == '\\' && at[1] == 'u' && (at[2] == 'd' || at[2] == 'D') &&
+           at[3] && strchr(digits, at[3]);
+}
+
+/* YAJL turns a high surrogate without its partner into '?' or some other character, which might
+ * match a row. A lone low one it turns into invalid UTF-8, which is refused as it should be. So
+ * make the first kind into the second. */
+static void expose_lone_surrogates(struct buf *body)
+{
+    char *end = body->data + body->len;
+    for (char *at = body->data; at < end && (at = memchr(at, '\\', (size_t)(end - at)));) {
+        if (is_surrogate(at, end, "89abAB") && !is_surrogate(at + 6, end, "cdefCDEF"))
+            at[3] = 'c';
+        at += size_min(2, (size_t)(end - at));
+    }
+}
+
+/* For our own refusals; lookup_add gives the position in its. Always false. */
+static bool name_position(struct reader *reader)
+{
+    if (reader->batch)
+        error_set(reader->error, reader->error->kind, "at position %zu of the batch: %s",
+                  reader->position, reader->error->message);
+    return false;
+}
+
+static bool add_row(struct reader *reader, const struct condition *conditions, size_t count)
+{
+    reader->position++;
+    return lookup_add(reader->lookup, conditions, count, reader->error);
+}
+
+/* A null matches nothing, whatever the table's key is. */
+static bool add_miss(struct reader *reader)
+{
+    const struct column_list *key = &reader->table->key;
+    struct condition nulls[MAX_CONDITIONS] = {0};
+    for (size_t i = 0; i < key->count; i++)
+        nulls[i].column = key->at[i];
+    return add_row(reader, nulls, key->count ? key->count : 1);
+}
+
+static bool take_value(struct reader *reader, struct str value)
+{
+    const struct table *table = reader->table;
+    if (reader->nested_depth)
+        return true;
+    if (reader->in_object)
+        return typed_add(&reader->conditions, reader->column, value, reader->error) ||
+               name_position(reader);
+    if (table->key.count == 1)
+        return add_row(reader, &(struct condition){table->key.at[0], value}, 1);
+    if (!value.data)
+        return add_miss(reader);
+    error_set(reader->error, ERROR_BAD_REQUEST,
+              "%s has no key of one column, so a batch needs objects: [{\"column\": value, ...}]",
+              table->name);
+    return name_position(reader);
+}
+
+static bool take_nested_value(struct reader *reader, struct str text)
+{
+    const struct table *table = reader->table;
+    if (!reader->in_object && table->key.count != 1)
+        return take_value(reader, text);
+    const struct column *column =
+        &table->columns[reader->in_object ? reader->column : table->key.at[0]];
+    if (column->type == TYPE_JSON || column->type == TYPE_ARRAY)
+        return take_value(reader, text);
+    if (reader->query->options.invalid_is_miss)
+        return take_value(reader, INVALID_VALUE);
+    error_set(reader->error, ERROR_INVALID_VALUE,
+              "column \"%s\" of %s takes one %s value, not an array or an object", column->name,
+              table->name, type_name(column->type));
+    return name_position(reader);
+}
+
+static int on_null(void *reader)
+{
+    return take_value(reader, NO_VALUE);
+}
+
+static int on_boolean(void *reader, int value)
+{
+    return take_value(reader, value ? STR("true") : STR("false"));
+}
+
+static int on_text(void *context, const char *text, size_t len)
+{
+    struct reader *reader = context;
+    struct str value = {text, len};
+    /* YAJL writes the next string with an escape over this one. */
+    if (reader->in_object && !reader->nested_depth &&
+        (uintptr_t)text - (uintptr_t)reader->json.data >= reader->json.len)
+        value = arena_copy(&reader->unescaped, value);
+    return take_value(reader, value);
+}
+
+static int on_string(void *reader, const unsigned char *text, size_t len)
+{
+    return on_text(reader, (const char *)text, len);
+}
+
+static int on_name(void *context, const unsigned char *text, size_t len)
+{
+    struct reader *reader = context;
+    struct str name = {(const char *)text, len};
+    if (reader->nested_depth)
+        return true;
+    if (!target_is_text(name))
+        error_set(reader->error, ERROR_BAD_REQUEST, "a name holds a NUL or is not valid Unicode");
+    else if (table_require_column(reader->table, name, &reader->column, reader->error))
+        return true;
+    return name_position(reader);
+}
+
+static bool open_container(struct reader *reader, bool is_object)
+{
+    if (++reader->depth > MAX_JSON_DEPTH)
+        return fail(reader->error, ERROR_BAD_REQUEST, "the body is nested more than %d deep",
+                    MAX_JSON_DEPTH);
+    if (reader->nested_depth || (reader->batch && reader->depth == 1))
+        return true;
+    if (is_object && !reader->in_object) {
+        const struct typed_conditions *shared = &reader->query->conditions;
+        memcpy(reader->conditions.at, shared->at, shared->count * sizeof *shared->at);
+        reader->conditions.count = shared->count;
+        reader->in_object = true;
+    } else {
+        reader->nested_depth = reader->depth;
+        reader->nested_start = yajl_get_bytes_consumed(reader->parser) - 1;
+    }
+    return true;
+}
+
+static int on_object(void *reader)
+{
+    return open_container(reader, true);
+}
+
+static int on_array(void *reader)
+{
+    return open_container(reader, false);
+}
+
+static int on_close(void *context)
+{
+    struct reader *reader = context;
+    reader->end = yajl_get_bytes_consumed(reader->parser);
+    if (reader->depth-- == reader->nested_depth) {
+        reader->nested_depth = 0;
+        return take_nested_value(reader, (struct str){reader->json.data + reader->nested_start,
+                                                      reader->end - reader->nested_start});
+    }
+    if (reader->nested_depth || !reader->in_object)
+        return true;
+    reader->in_object = false;
+    bool added = add_row(reader, reader->conditions.at, reader->conditions.count);
+    if (reader->unescaped.blocks)
+        arena_reset(&reader->unescaped);
+    return added;
+}
+
+static const yajl_callbacks callbacks = {
+    .yajl_null = on_null,
+    .yajl_boolean = on_boolean,
+    .yajl_number = on_text,
+    .yajl_string = on_string,
+    .yajl_start_map = on_object,
+    .yajl_map_key = on_name,
+    .yajl_end_map = on_close,
+    .yajl_start_array = on_array,
+    .yajl_end_array = on_close,
+};
+
+static bool explain_malformed(struct reader *reader)
+{
+    char *why = (char *)yajl_get_error(reader->parser, false, NULL, 0);
+    error_set(reader->error, ERROR_BAD_REQUEST, "the body is not JSON, near byte %zu: %.*s",
+              yajl_get_bytes_consumed(reader->parser), (int)strcspn(why, "\n"), why);
+    yajl_free_error(reader->parser, (unsigned char *)why);
+    return false;
+}
+
+/* The end is checked here, since YAJL overlooks an unfinished token after the value. */
+static bool parse(struct reader *reader)
+{
+    yajl_config(reader->parser, yajl_allow_trailing_garbage, 1);
+    yajl_status status =
+        yajl_parse(reader->parser, (const unsigned char *)reader->json.data, reader->json.len);
+    if (status != yajl_status_ok)
+        return status == yajl_status_error && explain_malformed(reader);
+    if (reader->depth)
+        return fail(reader->error, ERROR_BAD_REQUEST, "the body is not JSON: it ends too early");
+    return skip_space(str_skip(reader->json, reader->end)).len == 0 ||
+           fail(reader->error, ERROR_BAD_REQUEST, "the body has more after its JSON value");
+}
+
+bool body_read(struct buf *body, const struct table *table, const struct query *query,
+               struct lookup *lookup, struct error *error)
+{
+    struct reader reader = {
+        .json = skip_preamble(buf_str(body)),
+        .table = table,
+        .query = query,
+        .lookup = lookup,
+        .error = error,
+        .batch = query->options.form == LOOKUP_BATCH,
+    };
+    if (!reader.batch && !str_starts_with(reader.json, STR("{")))
+        return fail(error, ERROR_BAD_REQUEST,
+                    "the body must be JSON: an object of conditions, or an array for a batch");
+    expose_lone_surrogates(body);
+    reader.parser = yajl_alloc(&callbacks, NULL, &reader);
+    if (!reader.parser)
+        abort();
+    bool parsed = parse(&reader);
+    yajl_free(reader.parser);
+    arena_free(&reader.unescaped);
+    return parsed;
+}

@@ -1,0 +1,55 @@
+/* One serving thread: an event loop that drives a libmicrohttpd daemon of its own. Everything in
+ * it belongs to that thread, except where a comment says otherwise. */
+#pragma once
+
+#include <microhttpd.h>
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+#include "dimserve/lookup/lookup.h"
+
+/* Rows shorter than this are sent through response objects that are used again; see reply.c. */
+#define SPARE_REPLY_BYTES 1024
+
+/* What all loops share. Fixed while they run, but for the atomics. */
+struct site {
+    const struct settings *settings;
+    struct service *service;
+    bool loopback;           /* nothing but this machine can connect */
+    struct http_loop *loops; /* settings->threads of them */
+    atomic_bool draining;
+    _Alignas(CACHE_LINE) atomic_size_t body_bytes;
+};
+
+struct http_loop {
+    _Alignas(CACHE_LINE) struct site *site;
+    atomic_size_t open; /* connections, with those on their way here; read by any thread */
+
+    pthread_t thread;
+    struct loop *loop;
+    struct lookup_loop *lookups;
+    struct MHD_Daemon *daemon;
+    struct event *ready; /* the daemon has something to do */
+    struct event *tick;
+    struct task run;
+    struct task stop;
+
+    LIST_HEAD(, connection) connections;
+    unsigned admitted;
+    unsigned sweeps;
+    usec_t stopping_since; /* 0 until then */
+
+    LIST_HEAD(, lingerer) lingering;
+    size_t linger_count;
+
+    struct spare_reply *spare_replies[SPARE_REPLY_BYTES];
+};
+
+MUST_CHECK bool http_loop_start(struct http_loop *http, struct site *site, struct error *error);
+/* From any thread: gives the loop an accepted socket to serve or, if `refuse`, to send a 503. */
+void http_loop_hand(struct http_loop *http, int socket, const struct sockaddr_storage *peer,
+                    socklen_t peer_len, bool refuse);
+/* From any thread, after the last http_loop_hand: the loop ends once its requests have. */
+void http_loop_stop(struct http_loop *http);
+/* Waits for that, and frees what the loop holds. */
+void http_loop_join(struct http_loop *http);

@@ -1,0 +1,155 @@
+#include "query.h"
+
+#include <assert.h>
+
+#define DEFAULT_LIST_ROWS 100
+
+/* One option being read. */
+struct reading {
+    struct query *query;
+    const struct table *table;
+    struct arena *arena;
+    struct str name;
+    struct str value;
+    struct error *error;
+};
+
+bool typed_add(struct typed_conditions *conditions, uint16_t column, struct str value,
+               struct error *error)
+{
+    if (conditions->count == MAX_CONDITIONS)
+        return fail(error, ERROR_BAD_REQUEST, "a lookup takes at most %d conditions",
+                    MAX_CONDITIONS);
+    conditions->at[conditions->count++] = (struct condition){column, value};
+    return true;
+}
+
+bool typed_add_argument(struct typed_conditions *conditions, const struct table *table,
+                        const struct argument *argument, struct error *error)
+{
+    uint16_t column;
+    return table_require_column(table, argument->name, &column, error) &&
+           typed_add(conditions, column, argument->value, error);
+}
+
+static bool read_choice(const struct reading *option, const char *on, const char *off, bool *chosen)
+{
+    *chosen = str_equal(option->value, str_of(on));
+    return *chosen || str_equal(option->value, str_of(off)) ||
+           fail(option->error, ERROR_BAD_REQUEST, "%.*s is %s or %s", STR_ARG(option->name), on,
+                off);
+}
+
+static bool read_fresh(const struct reading *option)
+{
+    return read_choice(option, "true", "false", &option->query->options.fresh);
+}
+
+static bool read_miss(const struct reading *option)
+{
+    return read_choice(option, "404", "204", &option->query->miss_is_error);
+}
+
+static bool read_invalid(const struct reading *option)
+{
+    return read_choice(option, "miss", "error", &option->query->options.invalid_is_miss);
+}
+
+static bool read_limit(const struct reading *option)
+{
+    size_t limit = 0;
+    for (size_t i = 0; i < option->value.len && limit <= MAX_LIST_ROWS; i++) {
+        unsigned digit = (unsigned)(option->value.data[i] - '0');
+        limit = digit <= 9 ? limit * 10 + digit : SIZE_MAX;
+    }
+    option->query->options.form = LOOKUP_LIST;
+    option->query->options.limit = limit;
+    return (limit >= 1 && limit <= MAX_LIST_ROWS) ||
+           fail(option->error, ERROR_BAD_REQUEST, "_limit is a whole number from 1 to %d",
+                MAX_LIST_ROWS);
+}
+
+static bool read_after(const struct reading *option)
+{
+    option->query->options.form = LOOKUP_LIST;
+    option->query->options.after = option->value;
+    return true;
+}
+
+static bool want_field(const struct reading *option, struct str name, bool *wanted)
+{
+    uint16_t column;
+    if (!name.len || !target_is_text(name))
+        return fail(option->error, ERROR_BAD_REQUEST,
+                    "_fields is column names with commas between them");
+    if (!table_require_column(option->table, name, &column, option->error))
+        return false;
+    wanted[column] = true;
+    return true;
+}
+
+static bool read_fields(const struct reading *option)
+{
+    size_t size = option->table->column_count * sizeof(bool);
+    bool *wanted = memset(arena_alloc(option->arena, size), 0, size);
+    option->query->options.fields = wanted;
+
+    struct str rest = option->value;
+    for (const char *comma; (comma = memchr(rest.data, ',', rest.len));) {
+        struct str name = {rest.data, (size_t)(comma - rest.data)};
+        /* The last name may have commas of its own. */
+        if (target_is_text(rest) && table_find_column(option->table, rest) >= 0)
+            break;
+        if (!want_field(option, name, wanted))
+            return false;
+        rest = str_skip(rest, name.len + 1);
+    }
+    return want_field(option, rest, wanted);
+}
+
+static const struct option {
+    const char *name;
+    bool (*read)(const struct reading *option);
+} options[] = {
+    {"_fields", read_fields}, {"_limit", read_limit}, {"_after", read_after},
+    {"_fresh", read_fresh},   {"_miss", read_miss},   {"_invalid", read_invalid},
+};
+
+static_assert(ARRAY_LEN(options) == TARGET_OPTIONS, "a target has room for each option");
+
+/* Its position in `options`, or -1. A column with an option's name wins. */
+static int find_option(const struct table *table, struct str name)
+{
+    if (!str_starts_with(name, STR("_")) || table_find_column(table, name) >= 0)
+        return -1;
+    for (int i = 0; i < TARGET_OPTIONS; i++)
+        if (str_equal(name, str_of(options[i].name)))
+            return i;
+    return -1;
+}
+
+bool query_read(struct query *query, const struct table *table, const struct target *target,
+                struct arena *arena, struct error *error)
+{
+    bool seen[TARGET_OPTIONS] = {false};
+    query->options = (struct lookup_options){.form = LOOKUP_SINGLE, .limit = DEFAULT_LIST_ROWS};
+    query->miss_is_error = false;
+    query->conditions.count = 0;
+
+    for (size_t i = 0; i < target->argument_count; i++) {
+        const struct argument *argument = &target->arguments[i];
+        int option = find_option(table, argument->name);
+        if (option < 0) {
+            if (!typed_add_argument(&query->conditions, table, argument, error))
+                return false;
+            continue;
+        }
+        if (seen[option])
+            return fail(error, ERROR_BAD_REQUEST, "%s is given twice", options[option].name);
+        seen[option] = true;
+        struct reading reading = {query, table, arena, argument->name, argument->value, error};
+        if (!options[option].read(&reading))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,26 @@
+/* What a query string asks of a table: conditions and options. */
+#pragma once
+
+#include "dimserve/lookup/lookup.h"
+#include "target.h"
+
+/* Conditions as they were typed, for lookup_add. */
+struct typed_conditions {
+    size_t count;
+    struct condition at[MAX_CONDITIONS];
+};
+
+struct query {
+    struct lookup_options options; /* the form is LOOKUP_SINGLE or LOOKUP_LIST */
+    bool miss_is_error;
+    struct typed_conditions conditions;
+};
+
+/* The query points into the target and the arena. */
+MUST_CHECK bool query_read(struct query *query, const struct table *table,
+                           const struct target *target, struct arena *arena, struct error *error);
+
+MUST_CHECK bool typed_add(struct typed_conditions *conditions, uint16_t column, struct str value,
+                          struct error *error);
+MUST_CHECK bool typed_add_argument(struct typed_conditions *conditions, const struct table *table,
+                                   const struct argument *argument, struct error *error);

@@ -1,0 +1,34 @@
+/* Answers: what a handler leaves for the client, and how it is handed to the daemon. */
+#pragma once
+
+#include <jansson.h>
+
+#include "http_loop.h"
+
+#define JSON_TYPE "application/json"
+
+struct request;
+
+struct reply {
+    unsigned status;
+    const char *content_type; /* NULL without a body */
+    struct str body;          /* must last until the request is completed */
+    struct buf owned;         /* freed then; a place for the body */
+    bool has_tier;            /* whether to send Cache-Status */
+    enum tier tier;
+    const char *allow; /* for a 405 */
+    struct spare_reply *spare;
+};
+
+/* Both may be called from a chore. The first takes the document; the second sends reply.owned. */
+void reply_json(struct request *request, unsigned status, json_t *document);
+void reply_owned(struct request *request, unsigned status, const char *content_type);
+
+/* Queues request->error if there is one, and otherwise request->reply. */
+enum MHD_Result reply_queue(struct request *request);
+/* Once the daemon is done with the request. */
+void reply_reset(struct request *request);
+void reply_free_spares(struct http_loop *http);
+
+/* Writes an error straight to a socket that is about to close, where the daemon cannot. */
+void reply_send_last_error(int socket, const struct error *error);

@@ -1,0 +1,128 @@
+#include "status.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Made from openapi.yaml by embed.sh. */
+extern const unsigned char openapi_yaml[];
+extern const size_t openapi_yaml_len;
+
+enum health {
+    HEALTH_OK,
+    HEALTH_DEGRADED,
+    HEALTH_DOWN,
+};
+
+static const char *const health_names[] = {"ok", "degraded", "down"};
+
+struct checks {
+    json_t *by_name;
+    bool all_ok;
+    bool any_answers;
+};
+
+static void add_check(struct checks *checks, const char *name, enum health health,
+                      const struct error *why)
+{
+    const char *detail = health != HEALTH_OK && why->kind ? why->message : NULL;
+    json_object_set_new(checks->by_name, name,
+                        json_pack("{s:s, s:s*}", "status", health_names[health], "detail", detail));
+    checks->all_ok &= health == HEALTH_OK;
+    checks->any_answers |= health != HEALTH_DOWN;
+}
+
+static void check_store(struct checks *checks, const struct site *site, size_t store)
+{
+    struct catalog *catalog = service_catalog(site->service);
+    bool up = catalog_state(catalog, store) == STORE_UP;
+    struct error why = {0};
+    catalog_why(catalog, store, &why);
+    char *name = store == DEFAULT_STORE ? xstrdup("store")
+                                        : xasprintf("store:%s", site->settings->stores[store].name);
+    add_check(checks, name, up ? HEALTH_OK : HEALTH_DOWN, &why);
+    free(name);
+}
+
+static void check_redis(struct checks *checks, const struct site *site)
+{
+    static const enum health health_of[] = {
+        [REDIS_UP] = HEALTH_OK,
+        [REDIS_UNTRACKED] = HEALTH_DEGRADED,
+        [REDIS_DOWN] = HEALTH_DOWN,
+    };
+    struct error why = {0};
+    enum redis_state state = service_redis_state(site->service, &why);
+    if (state != REDIS_OFF)
+        add_check(checks, "redis", health_of[state], &why);
+}
+
+/* NULL when ready. */
+static const char *why_unready(const struct site *site)
+{
+    if (atomic_load(&site->draining))
+        return "draining";
+    return catalog_loaded(service_catalog(site->service), DEFAULT_STORE) ? NULL : "starting";
+}
+
+static void reply_health(struct request *request, enum health health, const char *detail,
+                         json_t *checks)
+{
+    reply_json(request, health == HEALTH_DOWN ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_OK,
+               json_pack("{s:s, s:s*, s:o*}", "status", health_names[health], "detail", detail,
+                         "checks", checks));
+}
+
+void status_health(struct request *request)
+{
+    const struct site *site = request->http->site;
+    struct checks checks = {.by_name = json_object(), .all_ok = true};
+    for (size_t store = 0; store < site->settings->store_count; store++)
+        check_store(&checks, site, store);
+    check_redis(&checks, site);
+
+    const char *unready = why_unready(site);
+    enum health serving = checks.all_ok ? HEALTH_OK : HEALTH_DEGRADED;
+    reply_health(request, unready || !checks.any_answers ? HEALTH_DOWN : serving, unready,
+                 checks.by_name);
+}
+
+void status_live(struct request *request)
+{
+    reply_health(request, HEALTH_OK, NULL, NULL);
+}
+
+void status_ready(struct request *request)
+{
+    const char *unready = why_unready(request->http->site);
+    reply_health(request, unready ? HEALTH_DOWN : HEALTH_OK, unready, NULL);
+}
+
+static void write_connections(struct buf *out, const struct site *site)
+{
+    const char *name = "dimserve_connections";
+    metrics_write_gauge_heading(out, name, "Open client connections, by event loop.");
+    for (unsigned i = 0; i < site->settings->threads; i++) {
+        char number[16];
+        (void)snprintf(number, sizeof number, "%u", i);
+        metrics_write_sample(out, name, "loop", number, (double)atomic_load(&site->loops[i].open));
+    }
+}
+
+void status_metrics(struct request *request)
+{
+    const struct site *site = request->http->site;
+    struct buf *out = &request->reply.owned;
+    metrics_write(out);
+    service_write_metrics(site->service, out);
+    write_connections(out, site);
+    metrics_write_gauge(out, "dimserve_request_body_bytes", "Bytes held of large request bodies.",
+                        (double)atomic_load(&site->body_bytes));
+    reply_owned(request, MHD_HTTP_OK, "text/plain; version=0.0.4; charset=utf-8");
+}
+
+void status_openapi(struct request *request)
+{
+    request->reply.status = MHD_HTTP_OK;
+    request->reply.content_type = "application/yaml";
+    request->reply.body = (struct str){(const char *)openapi_yaml, openapi_yaml_len};
+}

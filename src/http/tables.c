@@ -1,0 +1,83 @@
+#include "tables.h"
+
+static json_t *describe_columns(const struct table *table)
+{
+    json_t *columns = json_array();
+    for (size_t i = 0; i < table->column_count; i++) {
+        const struct column *column = &table->columns[i];
+        json_array_append_new(columns, json_pack("{s:s, s:s, s:s, s:b}", "name", column->name,
+                                                 "type", type_name(column->type), "store_type",
+                                                 column->store_type, "nullable", column->nullable));
+    }
+    return columns;
+}
+
+static json_t *name_columns(const struct table *table, const struct column_list *list)
+{
+    json_t *names = json_array();
+    for (size_t i = 0; i < list->count; i++)
+        json_array_append_new(names, json_string(table->columns[list->at[i]].name));
+    return names;
+}
+
+static json_t *describe_indexes(const struct table *table)
+{
+    json_t *indexes = json_array();
+    for (size_t i = 0; i < table->index_count; i++) {
+        const struct table_index *index = &table->indexes[i];
+        json_array_append_new(indexes,
+                              json_pack("{s:s, s:o, s:s}", "name", index->name, "columns",
+                                        name_columns(table, &index->columns), "engine", "store"));
+    }
+    return indexes;
+}
+
+static json_t *describe_source(const struct table *table)
+{
+    return table->schema ? json_sprintf("%s.%s", table->schema, table->relation)
+                         : json_string(table->relation);
+}
+
+static json_t *in_seconds(usec_t duration)
+{
+    return duration % SECOND ? json_real((double)duration / SECOND)
+                             : json_integer(duration / SECOND);
+}
+
+static json_t *describe_table(const struct settings *settings, const struct table *table)
+{
+    json_t *about = json_object();
+    json_object_set_new(about, "name", json_string(table->name));
+    json_object_set_new(about, "store", json_string(settings->stores[table->store].name));
+    json_object_set_new(about, "source", describe_source(table));
+    json_object_set_new(about, "columns", describe_columns(table));
+    json_object_set_new(about, "key", name_columns(table, &table->key));
+    json_object_set_new(about, "indexes", describe_indexes(table));
+    json_object_set_new(about, "cached", json_boolean(table->cached));
+    json_object_set_new(about, "scans", json_boolean(table->scans));
+    json_object_set_new(about, "ttl_seconds", in_seconds(table->ttl));
+    json_object_set_new(about, "followed", json_false());
+    return about;
+}
+
+void tables_list(struct request *request)
+{
+    const struct site *site = request->http->site;
+    struct catalog *catalog = service_catalog(site->service);
+    /* An empty list would say that there are no tables. */
+    if (!catalog_loaded(catalog, DEFAULT_STORE)) {
+        error_set(&request->error, ERROR_UNREACHABLE, "the store has not been reached yet");
+        return;
+    }
+    struct tableset *set = catalog_tables(catalog);
+    json_t *tables = json_array();
+    for (size_t i = 0; i < tableset_count(set); i++)
+        json_array_append_new(tables, describe_table(site->settings, tableset_at(set, i)));
+    tableset_unref(set);
+    reply_json(request, MHD_HTTP_OK, json_pack("{s:o}", "tables", tables));
+}
+
+void tables_describe(struct request *request)
+{
+    reply_json(request, MHD_HTTP_OK, describe_table(request->http->site->settings, request->table));
+}
