@@ -1,6 +1,14 @@
 # NAME: the highest layer that test_NAME.c uses.
 unit_tests = {
+  'log': base,
+  'metrics': base,
   'names': base,
+  'settings': base,
+  'units': base,
+  'key': model,
+  'row': model,
+  'table': model,
+  'value': model,
   'target': http,
 }
 
