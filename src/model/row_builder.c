@@ -194,6 +194,13 @@ void row_add_text(struct row_builder *builder, struct str text)
         write_string(builder, text);
 }
 
+void row_add_number(struct row_builder *builder, struct str text)
+{
+    begin_value(builder);
+    if (!number_write_json(text, &builder->json))
+        write_string(builder, text);
+}
+
 void row_add_bytes(struct row_builder *builder, struct str bytes)
 {
     begin_value(builder);

@@ -1,7 +1,19 @@
-store_uses = [model, libpq, sqlite]
+store_uses = [model, jansson, libm, libpq, nettle, sqlite, yajl]
 store_sources = files(
   'catalog.c',
   'catalog_read.c',
+  'postgres/connection.c',
+  'postgres/describe.c',
+  'postgres/postgres.c',
+  'postgres/read.c',
+  'postgres/session.c',
+  'postgres/values.c',
+  'sql.c',
+  'sqlite/describe.c',
+  'sqlite/read.c',
+  'sqlite/sqlite.c',
+  'sqlite/values.c',
+  'store.c',
 )
 store = declare_dependency(
   link_with: static_library('store', store_sources, include_directories: headers,

@@ -26,6 +26,8 @@ void row_add_null(struct row_builder *builder);
  * number, JSON text), respelt as the column's type asks. What is no value of that type becomes a
  * string, and bytes that are not UTF-8 become U+FFFD, so the row is always valid JSON. */
 void row_add_text(struct row_builder *builder, struct str text);
+/* A number whatever the column's type, for a store whose values carry their own types. */
+void row_add_number(struct row_builder *builder, struct str text);
 /* Raw bytes, as base64. */
 void row_add_bytes(struct row_builder *builder, struct str bytes);
 /* Between these, the three calls above add elements of the column's element_type. They nest. */

@@ -1,0 +1,275 @@
+/* Tables' shapes, from the system catalogs alone: that takes no lock on a table and no right to
+ * read it, so one relation cannot hold up the rest. */
+#include <jansson.h>
+#include <stdlib.h>
+
+#include "postgres.h"
+#include "values.h"
+
+#define SERVED_KINDS "('r', 'p', 'v', 'm', 'f')"
+
+static const char list_sql[] =
+    "SELECT c.relname FROM pg_class c JOIN pg_namespace s ON s.oid = c.relnamespace"
+    " WHERE c.relkind IN " SERVED_KINDS " AND NOT c.relispartition"
+    " AND s.nspname = ANY (current_schemas(false)) AND pg_table_is_visible(c.oid)"
+    " AND s.nspname NOT IN ('pg_catalog', 'information_schema') ORDER BY 1";
+
+/* Each domain with the type at the bottom of it. */
+#define DOMAINS_SQL                                                                                \
+    "chain(oid, base) AS ("                                                                        \
+    "  SELECT oid, typbasetype FROM pg_type WHERE typtype = 'd'"                                   \
+    "  UNION ALL SELECT chain.oid, t.typbasetype"                                                  \
+    "  FROM chain JOIN pg_type t ON t.oid = chain.base AND t.typtype = 'd'),"                      \
+    " domains AS MATERIALIZED ("                                                                   \
+    "  SELECT chain.* FROM chain JOIN pg_type t ON t.oid = chain.base AND t.typtype <> 'd')"
+
+/* The relation that each name means: as written, else as SQL would fold it, else in any case. */
+#define FOUND_SQL                                                                                  \
+    "found AS ("                                                                                   \
+    "  SELECT DISTINCT ON (w.n) w.n, c.oid, s.nspname, c.relname"                                  \
+    "  FROM unnest($1::text[], $2::bool[], $3::text[], $4::bool[])"                                \
+    "    WITH ORDINALITY w(space, space_quoted, relation, quoted, n)"                              \
+    "  JOIN pg_class c ON lower(c.relname::text COLLATE \"default\") = lower(w.relation)"          \
+    "  JOIN pg_namespace s ON s.oid = c.relnamespace"                                              \
+    "  WHERE c.relkind IN " SERVED_KINDS " AND (c.relname = w.relation OR NOT w.quoted)"           \
+    "    AND CASE WHEN w.space = '' THEN pg_table_is_visible(c.oid)"                               \
+    "      WHEN w.space_quoted THEN s.nspname = w.space"                                           \
+    "      ELSE lower(s.nspname::text COLLATE \"default\") = lower(w.space) END"                   \
+    "  ORDER BY w.n, s.nspname <> w.space, s.nspname <> lower(w.space),"                           \
+    "    c.relname <> w.relation, c.relname <> lower(w.relation), c.oid)"
+
+/* t is the column's type and e that of its elements, or t again; neither is a domain. */
+#define COLUMNS_SQL                                                                                \
+    "SELECT json_agg(json_build_object("                                                           \
+    "  'number', a.attnum, 'name', a.attname, 'nullable', NOT a.attnotnull,"                       \
+    "  'declared', format_type(a.atttypid, a.atttypmod),"                                          \
+    "  'array', e.oid <> t.oid, 'delimiter', e.typdelim::text,"                                    \
+    "  'scalar', CASE WHEN e.typtype = 'b' THEN e.typname ELSE '' END,"                            \
+    "  'cast', format_type(e.oid, -1),"                                                            \
+    "  'wrapped', ed.oid IS NOT NULL OR (td.oid IS NOT NULL AND e.typtype <> 'b'),"                \
+    "  'ordered', e.typtype IN ('e', 'r', 'm') OR e.typname IN ('varchar', 'cidr')"                \
+    "    OR e.oid IN (SELECT opcintype FROM pg_opclass o JOIN pg_am m ON m.oid = o.opcmethod"      \
+    "      WHERE m.amname = 'btree' AND o.opcdefault),"                                            \
+    "  'blind', a.attcollation IN (SELECT oid FROM pg_collation WHERE NOT collisdeterministic),"   \
+    "  'labels', CASE WHEN e.typtype = 'e' THEN (SELECT json_agg(enumlabel ORDER BY"               \
+    "    enumsortorder) FROM pg_enum WHERE enumtypid = e.oid) END) ORDER BY a.attnum)"             \
+    " FROM pg_attribute a LEFT JOIN domains td ON td.oid = a.atttypid"                             \
+    " JOIN pg_type t ON t.oid = coalesce(td.base, a.atttypid)"                                     \
+    " LEFT JOIN domains ed ON ed.oid = t.typelem"                                                  \
+    " JOIN pg_type e ON e.oid = CASE WHEN t.typinput = 'array_in'::regproc"                        \
+    "   THEN coalesce(ed.base, t.typelem) ELSE t.oid END"                                          \
+    " WHERE a.attrelid = found.oid AND a.attnum > 0 AND NOT a.attisdropped"
+
+/* Those that can serve any equality, without their INCLUDE columns. */
+#define INDEXES_SQL                                                                                \
+    "SELECT json_agg(json_build_object('name', c.relname, 'primary', i.indisprimary,"              \
+    "  'columns', (i.indkey::int2[])[0:i.indnkeyatts - 1]) ORDER BY c.relname)"                    \
+    " FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid JOIN pg_am m ON m.oid = c.relam"     \
+    " WHERE i.indrelid = found.oid AND i.indisvalid AND i.indpred IS NULL"                         \
+    "   AND m.amname IN ('btree', 'hash')"
+
+static const char describe_sql[] =
+    "WITH RECURSIVE " DOMAINS_SQL ", " FOUND_SQL " SELECT n, oid, nspname, relname, (" COLUMNS_SQL
+    "), (" INDEXES_SQL ") FROM found";
+
+enum field {
+    FIELD_POSITION,
+    FIELD_OID,
+    FIELD_SCHEMA,
+    FIELD_RELATION,
+    FIELD_COLUMNS,
+    FIELD_INDEXES,
+};
+
+struct scalar {
+    const char *name;
+    enum type type;
+    bool exact;
+    const char *compare_as; /* NULL: as itself */
+    int64_t min;
+    uint64_t max;
+};
+
+static const struct scalar scalars[] = {
+    {"bool", TYPE_BOOLEAN, true},
+    {"int2", TYPE_INTEGER, true, NULL, INT16_MIN, INT16_MAX},
+    {"int4", TYPE_INTEGER, true, NULL, INT32_MIN, INT32_MAX},
+    {"int8", TYPE_INTEGER, true, NULL, INT64_MIN, INT64_MAX},
+    {"oid", TYPE_INTEGER, true, NULL, 0, UINT32_MAX},
+    {"numeric", TYPE_DECIMAL, true},
+    {"float4", TYPE_FLOAT32, true},
+    {"float8", TYPE_FLOAT64, true},
+    {"text", TYPE_TEXT, true},
+    {"varchar", TYPE_TEXT, true},
+    {"citext", TYPE_TEXT, false},
+    {"name", TYPE_TEXT, true, "text"}, /* casts to these two cut a long value short */
+    {"char", TYPE_TEXT, true, "text"},
+    {"bpchar", TYPE_PADDED_TEXT, true},
+    {"uuid", TYPE_UUID, true},
+    {"date", TYPE_DATE, true},
+    {"time", TYPE_TIME, true},
+    {"timestamp", TYPE_TIMESTAMP, true},
+    {"timestamptz", TYPE_TIMESTAMP_TZ, true},
+    {"bytea", TYPE_BINARY, true},
+    {"json", TYPE_JSON, false, "jsonb"},
+    {"jsonb", TYPE_JSON, false},
+};
+
+static const char *text_at(const json_t *object, const char *member)
+{
+    const char *text = json_string_value(json_object_get(object, member));
+    return text ? text : "";
+}
+
+static bool flag_at(const json_t *object, const char *member)
+{
+    return json_is_true(json_object_get(object, member));
+}
+
+static struct scalar scalar_of(const json_t *facts)
+{
+    if (json_is_array(json_object_get(facts, "labels")))
+        return (struct scalar){.type = TYPE_TEXT, .exact = true};
+    for (size_t i = 0; i < ARRAY_LEN(scalars); i++)
+        if (strcmp(scalars[i].name, text_at(facts, "scalar")) == 0)
+            return scalars[i];
+    return (struct scalar){.type = TYPE_OTHER,
+                           .compare_as = flag_at(facts, "ordered") ? NULL : "text"};
+}
+
+static char *hint_for(const json_t *facts, struct scalar scalar)
+{
+    char *cast = xasprintf("%s%s", scalar.compare_as ? scalar.compare_as : text_at(facts, "cast"),
+                           flag_at(facts, "array") ? "[]" : "");
+    char *hint = pg_hint_write((struct pg_hint){
+        .cast_column = scalar.compare_as || flag_at(facts, "wrapped"),
+        .delimiter = *text_at(facts, "delimiter"),
+        .cast = cast,
+    });
+    free(cast);
+    return hint;
+}
+
+static void add_column(struct table *table, const json_t *facts)
+{
+    struct scalar scalar = scalar_of(facts);
+    bool array = flag_at(facts, "array");
+    struct column *column =
+        table_add_column(table, text_at(facts, "name"), text_at(facts, "declared"),
+                         array ? TYPE_ARRAY : scalar.type);
+    column->nullable = flag_at(facts, "nullable");
+    column->exact = scalar.exact && !array && !flag_at(facts, "blind");
+    column->store_hint = hint_for(facts, scalar);
+    if (array) {
+        column->element_type = scalar.type;
+        return;
+    }
+    column->min = scalar.min;
+    column->max = scalar.max;
+    const json_t *labels = json_object_get(facts, "labels");
+    for (size_t i = 0; i < json_array_size(labels); i++)
+        name_list_add(&column->labels, json_string_value(json_array_get(labels, i)));
+}
+
+/* An index's columns up to its first expression, which has no column's number. */
+static struct column_list leading_columns(const json_t *numbers, const json_t *columns)
+{
+    struct column_list list = {0};
+    while (list.count < size_min(json_array_size(numbers), MAX_CONDITIONS)) {
+        const json_t *number = json_array_get(numbers, list.count);
+        size_t at = 0;
+        while (at < json_array_size(columns) &&
+               !json_equal(json_object_get(json_array_get(columns, at), "number"), number))
+            at++;
+        if (at == json_array_size(columns))
+            break;
+        list.at[list.count++] = (uint16_t)at;
+    }
+    return list;
+}
+
+static void set_key(struct table *table, const struct column_list *key)
+{
+    table->key = *key;
+    for (size_t i = 0; i < key->count; i++) {
+        struct column *column = &table->columns[key->at[i]];
+        struct pg_hint hint = pg_hint_of(column);
+        hint.primary = true;
+        char *text = pg_hint_write(hint);
+        free(column->store_hint);
+        column->store_hint = text;
+    }
+}
+
+static void add_index(struct table *table, const json_t *facts, const json_t *columns)
+{
+    const json_t *numbers = json_object_get(facts, "columns");
+    struct column_list list = leading_columns(numbers, columns);
+    if (flag_at(facts, "primary") && list.count == json_array_size(numbers))
+        set_key(table, &list);
+    else if (list.count > 0)
+        table_add_index(table, text_at(facts, "name"), &list);
+}
+
+static bool take_table(void *context, const PGresult *row, UNUSED struct error *error)
+{
+    struct table **tables = context;
+    json_t *columns = json_loads(PQgetvalue(row, 0, FIELD_COLUMNS), 0, NULL);
+    json_t *indexes = json_loads(PQgetvalue(row, 0, FIELD_INDEXES), 0, NULL);
+    /* A relation without columns has nothing to look up. */
+    if (columns) {
+        struct table *table =
+            table_new(PQgetvalue(row, 0, FIELD_SCHEMA), PQgetvalue(row, 0, FIELD_RELATION));
+        table->identity = xstrdup(PQgetvalue(row, 0, FIELD_OID));
+        for (size_t i = 0; i < json_array_size(columns); i++)
+            add_column(table, json_array_get(columns, i));
+        for (size_t i = 0; i < json_array_size(indexes); i++)
+            add_index(table, json_array_get(indexes, i), columns);
+        tables[strtoul(PQgetvalue(row, 0, FIELD_POSITION), NULL, 10) - 1] = table;
+    }
+    json_decref(columns);
+    json_decref(indexes);
+    return true;
+}
+
+/* Adds to two arrays: the texts, and whether they were quoted. */
+static void add_identifier(struct buf arrays[2], struct identifier identifier)
+{
+    pg_add_element(&arrays[0], str_of(identifier.text));
+    pg_add_element(&arrays[1], identifier.quoted ? STR("t") : STR("f"));
+}
+
+bool pg_describe(struct store *store, const struct source *sources, size_t count,
+                 struct table **tables, deadline_t deadline, struct error *error)
+{
+    struct buf arrays[4] = {0};
+    const char *values[ARRAY_LEN(arrays)];
+    for (size_t i = 0; i < ARRAY_LEN(arrays); i++)
+        buf_add_char(&arrays[i], '{');
+    for (size_t i = 0; i < count; i++) {
+        add_identifier(&arrays[0], sources[i].schema);
+        add_identifier(&arrays[2], sources[i].relation);
+    }
+    for (size_t i = 0; i < ARRAY_LEN(arrays); i++) {
+        buf_add_char(&arrays[i], '}');
+        values[i] = buf_text(&arrays[i]);
+    }
+    struct pg_statement statement = {describe_sql, values, ARRAY_LEN(values), .on_row = take_table,
+                                     .context = tables};
+    bool ok = pg_run(pg_session_of(store), &statement, deadline, error);
+    for (size_t i = 0; i < ARRAY_LEN(arrays); i++)
+        buf_free(&arrays[i]);
+    return ok;
+}
+
+static bool take_name(void *context, const PGresult *row, UNUSED struct error *error)
+{
+    name_list_add(context, PQgetvalue(row, 0, 0));
+    return true;
+}
+
+bool pg_list(struct store *store, struct name_list *names, deadline_t deadline, struct error *error)
+{
+    struct pg_statement statement = {.sql = list_sql, .on_row = take_name, .context = names};
+    return pg_run(pg_session_of(store), &statement, deadline, error);
+}

@@ -1,0 +1,45 @@
+#include "postgres.h"
+
+#include <stdlib.h>
+
+static struct store *create(const char *url, struct error *error)
+{
+    char *address = pg_address(url, error);
+    if (!address)
+        return NULL;
+    struct pg_store *self = xcalloc(1, sizeof *self);
+    self->store = (struct store){&postgres_driver, address};
+    self->session.url = xstrdup(url);
+    return &self->store;
+}
+
+static void destroy(struct store *store)
+{
+    struct pg_session *session = pg_session_of(store);
+    pg_disconnect(session);
+    free(session->url);
+    free(store);
+}
+
+static bool ping(struct store *store, deadline_t deadline, struct error *error)
+{
+    return pg_run(pg_session_of(store), &(struct pg_statement){.sql = "SELECT 1"}, deadline, error);
+}
+
+static bool execute(struct store *store, const char *sql, deadline_t deadline, struct error *error)
+{
+    return pg_run_script(pg_session_of(store), sql, deadline, error);
+}
+
+const struct driver postgres_driver = {
+    .kind = "postgresql",
+    .url_prefixes = {"postgresql://", "postgres://"},
+    .create = create,
+    .destroy = destroy,
+    .ping = ping,
+    .list = pg_list,
+    .describe = pg_describe,
+    .get = pg_get,
+    .scan = pg_scan,
+    .execute = execute,
+};

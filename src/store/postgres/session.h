@@ -1,0 +1,34 @@
+/* Runs statements, each in one round trip and under settings that fix how values are printed. */
+#pragma once
+
+#include "connection.h"
+#include "dimserve/base/names.h"
+
+/* Zeroed but for the URL at first. */
+struct pg_session {
+    char *url;
+    PGconn *conn; /* NULL until needed, and after it breaks */
+    /* No pooler stands between, so settings and prepared statements outlast a transaction. */
+    bool direct;
+    int limit_seconds;         /* the statement_timeout that a direct session has; 0: no settings */
+    struct name_list prepared; /* their SQL; each is named by its position */
+    char sqlstate[6];          /* of the last statement's failure; else "" */
+};
+
+struct pg_statement {
+    const char *sql;
+    const char *const *values;
+    int value_count;
+    bool keep_plan; /* it will come again, and one plan suits all values */
+    /* Called with each row as a result of its own, so that rows never pile up. May be NULL. */
+    bool (*on_row)(void *context, const PGresult *row, struct error *error);
+    void *context;
+};
+
+/* For a statement that only reads, as it may be sent twice. */
+MUST_CHECK bool pg_run(struct pg_session *session, const struct pg_statement *statement,
+                       deadline_t deadline, struct error *error);
+/* Several statements without values, as one transaction. */
+MUST_CHECK bool pg_run_script(struct pg_session *session, const char *sql, deadline_t deadline,
+                              struct error *error);
+void pg_disconnect(struct pg_session *session);

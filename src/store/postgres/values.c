@@ -1,0 +1,247 @@
+#include "values.h"
+
+#include <nettle/base16.h>
+#include <stdlib.h>
+#include <yajl/yajl_parse.h>
+
+#include "../sql.h"
+
+#define FRACTION_DIGITS 6
+
+char *pg_hint_write(struct pg_hint hint)
+{
+    return xasprintf("%c%c%c%s", hint.primary ? 'p' : '-', hint.cast_column ? 'c' : '-',
+                     hint.delimiter, hint.cast);
+}
+
+struct pg_hint pg_hint_of(const struct column *column)
+{
+    const char *text = column->store_hint;
+    return (struct pg_hint){text[0] == 'p', text[1] == 'c', text[2], text + 3};
+}
+
+bool pg_can_hold(const struct column *column, struct str value)
+{
+    if (column->type != TYPE_TIME && column->type != TYPE_TIMESTAMP &&
+        column->type != TYPE_TIMESTAMP_TZ)
+        return true;
+    const char *point = memchr(value.data, '.', value.len);
+    if (!point)
+        return true;
+    struct str fraction = str_skip(value, (size_t)(point + 1 - value.data));
+    return fraction.len <= FRACTION_DIGITS || fraction.data[FRACTION_DIGITS] < '0' ||
+           fraction.data[FRACTION_DIGITS] > '9';
+}
+
+static void begin_element(struct buf *array)
+{
+    if (array->len > 0 && array->data[array->len - 1] != '{')
+        buf_add_char(array, ',');
+}
+
+void pg_add_element(struct buf *array, struct str text)
+{
+    begin_element(array);
+    buf_add_char(array, '"');
+    for (size_t i = 0; i < text.len; i++) {
+        if (text.data[i] == '"' || text.data[i] == '\\')
+            buf_add_char(array, '\\');
+        buf_add_char(array, text.data[i]);
+    }
+    buf_add_char(array, '"');
+}
+
+static bool add_bytea(struct buf *out, struct str base64)
+{
+    struct buf bytes = {0};
+    bool ok = sql_decode_binary(&bytes, base64);
+    buf_add_text(out, "\\x");
+    base16_encode_update(buf_reserve(out, 2 * bytes.len), bytes.len, (uint8_t *)bytes.data);
+    out->len += 2 * bytes.len;
+    buf_free(&bytes);
+    return ok;
+}
+
+/* A JSON array being respelt as an array literal. */
+struct literal {
+    struct buf text;
+    bool binary;
+};
+
+static int literal_word(void *context, const char *word)
+{
+    struct literal *literal = context;
+    begin_element(&literal->text);
+    buf_add_text(&literal->text, word);
+    return true;
+}
+
+static int literal_null(void *context)
+{
+    return literal_word(context, "NULL");
+}
+
+static int literal_boolean(void *context, int value)
+{
+    return literal_word(context, value ? "true" : "false");
+}
+
+static int literal_number(void *context, const char *text, size_t len)
+{
+    pg_add_element(&((struct literal *)context)->text, (struct str){text, len});
+    return true;
+}
+
+static int literal_string(void *context, const unsigned char *bytes, size_t len)
+{
+    struct literal *literal = context;
+    struct str text = {(const char *)bytes, len};
+    struct buf bytea = {0};
+    bool ok = literal->binary ? add_bytea(&bytea, text) : !memchr(bytes, '\0', len);
+    pg_add_element(&literal->text, literal->binary ? buf_str(&bytea) : text);
+    buf_free(&bytea);
+    return ok;
+}
+
+static int literal_refuse(UNUSED void *context)
+{
+    return false;
+}
+
+static int literal_open(void *context)
+{
+    return literal_word(context, "{");
+}
+
+static int literal_close(void *context)
+{
+    buf_add_char(&((struct literal *)context)->text, '}');
+    return true;
+}
+
+/* What is not a JSON array of plain values goes as it is, for PostgreSQL to judge. */
+static void add_array(struct buf *out, const struct column *column, struct str value)
+{
+    static const yajl_callbacks callbacks = {
+        .yajl_null = literal_null,
+        .yajl_boolean = literal_boolean,
+        .yajl_number = literal_number,
+        .yajl_string = literal_string,
+        .yajl_start_map = literal_refuse,
+        .yajl_start_array = literal_open,
+        .yajl_end_array = literal_close,
+    };
+    struct literal literal = {.binary = column->element_type == TYPE_BINARY};
+    yajl_handle parser = yajl_alloc(&callbacks, NULL, &literal);
+    bool json =
+        yajl_parse(parser, (const unsigned char *)value.data, value.len) == yajl_status_ok &&
+        yajl_complete_parse(parser) == yajl_status_ok;
+    buf_add_str(out, json ? buf_str(&literal.text) : value);
+    yajl_free(parser);
+    buf_free(&literal.text);
+}
+
+void pg_add_value(struct buf *out, const struct column *column, struct str value)
+{
+    if (column->type == TYPE_BINARY)
+        add_bytea(out, value);
+    else if (column->type == TYPE_ARRAY)
+        add_array(out, column, value);
+    else
+        buf_add_str(out, value);
+}
+
+/* The text ends in a NUL. */
+static void read_scalar(struct row_builder *builder, enum type type, struct str text)
+{
+    if (type != TYPE_BINARY) {
+        row_add_text(builder, text);
+        return;
+    }
+    size_t len;
+    unsigned char *bytes = PQunescapeBytea((const unsigned char *)text.data, &len);
+    if (!bytes)
+        abort();
+    row_add_bytes(builder, (struct str){(const char *)bytes, len});
+    PQfreemem(bytes);
+}
+
+/* Both return where the element ends. */
+static const char *unquote_element(const char *at, struct buf *out)
+{
+    for (at++; *at && *at != '"'; at++) {
+        at += *at == '\\' && at[1];
+        buf_add_char(out, *at);
+    }
+    return at + (*at == '"');
+}
+
+static const char *read_element(struct row_builder *builder, const struct column *column,
+                                const char *at, struct buf *element)
+{
+    bool quoted = *at == '"';
+    element->len = 0;
+    if (quoted) {
+        at = unquote_element(at, element);
+    } else {
+        const char ends[] = {pg_hint_of(column).delimiter, '}', '\0'};
+        buf_add(element, at, strcspn(at, ends));
+        at += element->len;
+    }
+    if (!quoted && str_equal(buf_str(element), STR("NULL")))
+        row_add_null(builder);
+    else
+        read_scalar(builder, column->element_type, str_of(buf_text(element)));
+    return at;
+}
+
+/* `at` is at the opening brace. Every array is closed, whatever the text. */
+static void read_array(struct row_builder *builder, const struct column *column, const char *at)
+{
+    struct buf element = {0};
+    char delimiter = pg_hint_of(column).delimiter;
+    size_t depth = 0;
+    do {
+        if (*at == '{' && depth < MAX_JSON_DEPTH) {
+            row_begin_array(builder);
+            depth++;
+            at++;
+        } else if (*at == '}' || *at == '\0') {
+            row_end_array(builder);
+            depth--;
+            at += *at == '}';
+        } else if (*at == delimiter) {
+            at++;
+        } else {
+            at = read_element(builder, column, at, &element);
+        }
+    } while (depth > 0);
+    buf_free(&element);
+}
+
+static void read_value(struct row_builder *builder, const struct column *column, struct str text)
+{
+    /* Bounds other than 1 come first, as in [0:1]={5,6}, and JSON has no place for them. */
+    const char *brace = column->type == TYPE_ARRAY ? strchr(text.data, '{') : NULL;
+    if (brace)
+        read_array(builder, column, brace);
+    else
+        read_scalar(builder, column->type, text);
+}
+
+bool pg_keep_row(struct harvest *harvest, size_t position, const PGresult *row, int first,
+                 struct error *error)
+{
+    for (size_t i = 0; i < harvest->table->column_count; i++) {
+        int field = first + (int)i;
+        struct str text = {PQgetvalue(row, 0, field), (size_t)PQgetlength(row, 0, field)};
+        /* Hex is longer than base64, but no value shrinks to half. */
+        if (!harvest_has_room(harvest, text.len / 2, error))
+            return false;
+        if (PQgetisnull(row, 0, field))
+            row_add_null(harvest->builder);
+        else
+            read_value(harvest->builder, &harvest->table->columns[i], text);
+    }
+    return harvest_keep(harvest, position, error);
+}

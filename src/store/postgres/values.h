@@ -1,0 +1,29 @@
+/* Values on their way to and from PostgreSQL, as text. */
+#pragma once
+
+#include <libpq-fe.h>
+
+#include "../driver.h"
+
+/* What column.store_hint holds. */
+struct pg_hint {
+    bool primary;     /* part of a real primary key, which a declared key is not */
+    bool cast_column; /* the column too must be cast before it is compared or sorted */
+    char delimiter;   /* between an array's elements */
+    const char *cast; /* the type of a bound value: never one that would cut or round it */
+};
+
+/* From malloc. */
+char *pg_hint_write(struct pg_hint hint);
+struct pg_hint pg_hint_of(const struct column *column);
+
+/* False for a canonical value that PostgreSQL would round to another. */
+bool pg_can_hold(const struct column *column, struct str value);
+/* Appends a canonical value as the type's input function takes it. */
+void pg_add_value(struct buf *out, const struct column *column, struct str value);
+/* Appends text to an array literal that begins with a brace at the start of `array`. */
+void pg_add_element(struct buf *array, struct str text);
+
+/* Keeps a one-row result, whose columns from `first` on are the table's, as rows[position]. */
+MUST_CHECK bool pg_keep_row(struct harvest *harvest, size_t position, const PGresult *row,
+                            int first, struct error *error);

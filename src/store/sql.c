@@ -1,0 +1,115 @@
+#include "sql.h"
+
+#include <assert.h>
+#include <nettle/base64.h>
+#include <stdlib.h>
+
+/* Reads up to a dot that is not in quotes, and returns where it stopped. */
+static const char *read_identifier(const char *at, struct identifier *identifier)
+{
+    struct buf text = {0};
+    bool inside = *at == '"';
+    identifier->quoted = inside;
+    for (at += inside; *at && (inside || *at != '.'); at++) {
+        if (inside && *at == '"' && *++at != '"')
+            break;
+        buf_add_char(&text, *at);
+    }
+    identifier->text = xstrdup(buf_text(&text));
+    buf_free(&text);
+    return at;
+}
+
+static struct source whole_name(const char *name, bool quoted)
+{
+    return (struct source){{xstrdup(""), false}, {xstrdup(name), quoted}};
+}
+
+struct source sql_parse_source(const char *name, bool literal)
+{
+    if (literal)
+        return whole_name(name, true);
+    struct source source = {0};
+    const char *rest = read_identifier(name, &source.relation);
+    if (*rest == '.') {
+        source.schema = source.relation;
+        rest = read_identifier(rest + 1, &source.relation);
+    } else {
+        source.schema.text = xstrdup("");
+    }
+    if (*rest == '\0')
+        return source;
+    free(source.schema.text);
+    free(source.relation.text);
+    return whole_name(name, false);
+}
+
+void sql_add_name(struct buf *sql, const char *name)
+{
+    buf_add_char(sql, '"');
+    for (; *name; name++) {
+        if (*name == '"')
+            buf_add_char(sql, '"');
+        buf_add_char(sql, *name);
+    }
+    buf_add_char(sql, '"');
+}
+
+/* Without the prefix, SQLite would read the name of a dropped column as a string. */
+void sql_add_column(struct buf *sql, const char *name)
+{
+    buf_add_text(sql, "t.");
+    sql_add_name(sql, name);
+}
+
+void sql_add_columns(struct buf *sql, const struct table *table)
+{
+    for (size_t i = 0; i < table->column_count; i++) {
+        buf_add_text(sql, i ? ", " : "");
+        sql_add_column(sql, table->columns[i].name);
+    }
+}
+
+void sql_add_table(struct buf *sql, const struct table *table)
+{
+    if (table->schema) {
+        sql_add_name(sql, table->schema);
+        buf_add_char(sql, '.');
+    }
+    sql_add_name(sql, table->relation);
+    buf_add_text(sql, " t");
+}
+
+void sql_add_order(struct buf *sql, const struct table *table, sql_sortable_fn *sortable)
+{
+    size_t keyed = table->key.count + table->hidden_key.count;
+    for (size_t i = 0; i < (keyed ? keyed : table->column_count); i++) {
+        buf_add_text(sql, i ? ", " : "");
+        if (table->hidden_key.count)
+            sql_add_column(sql, table->hidden_key.names[i]);
+        else
+            sortable(sql, &table->columns[keyed ? table->key.at[i] : i]);
+    }
+}
+
+const struct condition *sql_condition_on(struct conditions conditions, uint16_t column)
+{
+    size_t i = 0;
+    while (i < conditions.count && conditions.at[i].column != column)
+        i++;
+    assert(i < conditions.count);
+    return &conditions.at[i];
+}
+
+bool sql_decode_binary(struct buf *out, struct str base64)
+{
+    struct base64_decode_ctx decoder;
+    size_t len = BASE64_DECODE_LENGTH(base64.len);
+    uint8_t *bytes = (uint8_t *)buf_reserve(out, len);
+    base64_decode_init(&decoder);
+    if (!base64_decode_update(&decoder, &len, bytes, base64.len, base64.data) ||
+        !base64_decode_final(&decoder))
+        return false;
+    out->len += len;
+    return true;
+}

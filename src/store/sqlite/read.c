@@ -1,0 +1,184 @@
+/* Reading rows. SQLite keeps a timestamp, a UUID or a boolean as its writer spelt it, so a
+ * condition has to allow for several spellings, in a form that an index can still serve.
+ *
+ * In the templates here, # is the column, @ its canonical text, and ? the bound value. */
+#include "../sql.h"
+#include "sqlite.h"
+#include "values.h"
+
+#define AS_NUMBER "CASE WHEN CAST(? AS NUMERIC) = ? THEN CAST(? AS NUMERIC) ELSE ? END"
+#define MINIFIED(value) "CASE WHEN json_valid(" value ") THEN json(" value ") ELSE " value " END"
+
+/* A timestamp as it is, and padded to milliseconds and to microseconds; with T and with a space.
+ * Padding may cut off digits, which is why a match is confirmed. */
+#define BARE "rtrim(?, 'Z')"
+#define PADDED(length) "substr(" BARE " || iif(instr(?, '.'), '', '.') || '000000', 1, " #length ")"
+#define SEPARATED(text) text ", replace(" text ", 'T', ' ')"
+#define ZONED(text) SEPARATED(text) ", " text " || 'Z', " SEPARATED(text " || '+00:00'")
+#define USUAL_TIMESTAMP                                                                            \
+    "# IN (" ZONED(BARE) ", " ZONED(PADDED(23)) ", " ZONED(PADDED(26)) ") AND @ = ?"
+/* An offset moves the stored date by less than a day. */
+#define ANY_TIMESTAMP                                                                              \
+    "# >= coalesce(date(substr(?, 1, 10), '-1 day'), '')"                                          \
+    " AND # < coalesce(date(substr(?, 1, 10), '+2 days'), '~') AND @ = ?"
+
+static const struct comparison {
+    const char *equal;   /* NULL: # = ? */
+    const char *usual;   /* quicker than `equal`, but blind to rare spellings; or NULL */
+    const char *sorted;  /* NULL: # */
+    const char *follows; /* what `sorted` is compared with; NULL: ? */
+} comparisons[TYPE_OTHER + 1] = {
+    [TYPE_BOOLEAN] = {"@ = ?", "# = (? = 'true')", "@"},
+    [TYPE_UUID] = {"# IN (?, upper(?), replace(?, '-', ''), upper(replace(?, '-', '')),"
+                   " dimserve_uuid_bytes(?))",
+                   NULL, "@"},
+    [TYPE_TIME] = {"# >= substr(?, 1, 5) AND # < substr(?, 1, 5) || '~' AND @ = ?", NULL, "@"},
+    [TYPE_TIMESTAMP] = {ANY_TIMESTAMP, USUAL_TIMESTAMP, "@"},
+    [TYPE_TIMESTAMP_TZ] = {ANY_TIMESTAMP, USUAL_TIMESTAMP, "rtrim(@, 'Z')", BARE},
+    [TYPE_BINARY] = {"# IN (?, CAST(? AS TEXT))"},
+    [TYPE_JSON] = {MINIFIED("CAST(# AS TEXT)") " = " MINIFIED("?")},
+    [TYPE_OTHER] = {"# IN (?, " AS_NUMBER ")", NULL, NULL, AS_NUMBER},
+};
+
+static void expand(struct buf *sql, const char *pattern, const struct column *column,
+                   size_t parameter)
+{
+    for (; *pattern; pattern++) {
+        if (*pattern == '#') {
+            sql_add_column(sql, column->name);
+        } else if (*pattern == '@') {
+            buf_printf(sql, "dimserve_canonical(%d, ", (int)column->type);
+            sql_add_column(sql, column->name);
+            buf_add_char(sql, ')');
+        } else if (*pattern == '?') {
+            buf_printf(sql, "?%zu", parameter);
+        } else {
+            buf_add_char(sql, *pattern);
+        }
+    }
+}
+
+static void add_sortable(struct buf *sql, const struct column *column)
+{
+    const char *sorted = comparisons[column->type].sorted;
+    expand(sql, sorted ? sorted : "#", column, 0);
+}
+
+static void add_equalities(struct buf *sql, const struct table *table, struct conditions where,
+                           bool usual_only)
+{
+    for (size_t c = 0; c < where.count; c++) {
+        const struct column *column = &table->columns[where.at[c].column];
+        const struct comparison *comparison = &comparisons[column->type];
+        const char *equal = usual_only && comparison->usual ? comparison->usual : comparison->equal;
+        buf_add_text(sql, " AND ");
+        expand(sql, equal ? equal : "# = ?", column, c + 1);
+    }
+}
+
+/* The cursor's parameters follow the conditions', in the same order of columns. */
+static void add_after(struct buf *sql, const struct table *table, const struct scan *scan)
+{
+    buf_add_text(sql, " AND (");
+    sql_add_order(sql, table, add_sortable);
+    for (size_t i = 0; i < table->key.count; i++) {
+        const struct column *column = &table->columns[table->key.at[i]];
+        const char *follows = comparisons[column->type].follows;
+        size_t place = (size_t)(sql_condition_on(scan->after, table->key.at[i]) - scan->after.at);
+        buf_add_text(sql, i ? ", " : ") > (");
+        expand(sql, follows ? follows : "?", column, scan->where.count + place + 1);
+    }
+    buf_add_char(sql, ')');
+}
+
+static sqlite3_stmt *prepare_scan(struct lite_store *self, const struct table *table,
+                                  const struct scan *scan, bool usual_only, struct error *error)
+{
+    struct buf sql = {0};
+    buf_add_text(&sql, "SELECT ");
+    sql_add_columns(&sql, table);
+    buf_add_text(&sql, " FROM ");
+    sql_add_table(&sql, table);
+    buf_add_text(&sql, " WHERE 1");
+    add_equalities(&sql, table, scan->where, usual_only);
+    if (scan->after.count)
+        add_after(&sql, table, scan);
+    buf_add_text(&sql, " ORDER BY ");
+    sql_add_order(&sql, table, add_sortable);
+    buf_printf(&sql, " LIMIT %zu OFFSET %zu", scan->limit, size_min(scan->offset, INT64_MAX));
+    sqlite3_stmt *statement = lite_prepare(self, buf_text(&sql), error);
+    buf_free(&sql);
+    return statement;
+}
+
+/* False if no row can meet them. */
+static bool bind_all(sqlite3_stmt *statement, size_t before, const struct table *table,
+                     struct conditions conditions)
+{
+    bool possible = true;
+    for (size_t c = 0; c < conditions.count; c++)
+        possible &= lite_bind(statement, (int)(before + c + 1),
+                              &table->columns[conditions.at[c].column], conditions.at[c].value);
+    return possible;
+}
+
+/* Keeps the statement's rows from rows[position] on. */
+static bool read_rows(struct lite_store *self, sqlite3_stmt *statement, struct harvest *harvest,
+                      size_t position, struct error *error)
+{
+    int status = SQLITE_DONE;
+    bool ok = true;
+    while (ok && (status = sqlite3_step(statement)) == SQLITE_ROW)
+        ok = lite_keep_row(harvest, position++, statement, error);
+    return lite_finish(self, statement, status, error) && ok;
+}
+
+/* Looks for each set that has no row yet. */
+static bool get_missing(struct lite_store *self, const struct conditions *wanted, size_t count,
+                        bool usual_only, struct harvest *harvest, struct error *error)
+{
+    struct scan first = {.where = wanted[0], .limit = 1};
+    sqlite3_stmt *statement = prepare_scan(self, harvest->table, &first, usual_only, error);
+    bool ok = statement != NULL;
+    for (size_t i = 0; ok && i < count; i++)
+        if (!harvest->rows[i] && bind_all(statement, 0, harvest->table, wanted[i]))
+            ok = read_rows(self, statement, harvest, i, error);
+    return ok;
+}
+
+/* Only a key's first match is sure to be the answer, whatever rarer spellings there may be. */
+static bool worth_trying_usual(const struct table *table, struct conditions conditions)
+{
+    for (size_t c = 0; c < conditions.count; c++)
+        if (comparisons[table->columns[conditions.at[c].column].type].usual)
+            return conditions_cover_key(table, conditions);
+    return false;
+}
+
+bool lite_get(struct store *store, const struct conditions *wanted, size_t count,
+              struct harvest *harvest, deadline_t deadline, struct error *error)
+{
+    struct lite_store *self = lite_begin(store, deadline, error);
+    if (!self)
+        return false;
+    bool ok = !worth_trying_usual(harvest->table, wanted[0]) ||
+              get_missing(self, wanted, count, true, harvest, error);
+    if (ok && harvest->count < count)
+        ok = get_missing(self, wanted, count, false, harvest, error);
+    return lite_end(self, ok);
+}
+
+bool lite_scan(struct store *store, const struct scan *scan, struct harvest *harvest,
+               deadline_t deadline, struct error *error)
+{
+    struct lite_store *self = lite_begin(store, deadline, error);
+    if (!self)
+        return false;
+    sqlite3_stmt *statement = prepare_scan(self, harvest->table, scan, false, error);
+    bool ok = statement != NULL;
+    if (ok && bind_all(statement, 0, harvest->table, scan->where)) {
+        bind_all(statement, scan->where.count, harvest->table, scan->after);
+        ok = read_rows(self, statement, harvest, 0, error);
+    }
+    return lite_end(self, ok);
+}

@@ -1,0 +1,219 @@
+/* The connection to a database file: deadlines, errors, and noticing that the file has changed. */
+#include "sqlite.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "values.h"
+
+#define BUSY_PAUSE (2 * MSEC)
+#define STEPS_BETWEEN_CLOCK_READS 1000
+
+static bool fail_with_reason(const struct lite_store *self, struct error *error)
+{
+    const char *reason = sqlite3_errmsg(self->db);
+    switch (sqlite3_errcode(self->db)) {
+    case SQLITE_BUSY:
+        return fail(error, ERROR_TIMEOUT, "another program keeps %s locked", self->path);
+    case SQLITE_INTERRUPT:
+        return fail(error, ERROR_TIMEOUT, "SQLite did not answer in time");
+    case SQLITE_CANTOPEN:
+        return fail(error, ERROR_DENIED,
+                    "cannot open the SQLite file %s: %s; name a file that this user may read, in a "
+                    "folder that exists",
+                    self->path, strerror(sqlite3_system_errno(self->db)));
+    case SQLITE_NOTADB:
+        return fail(error, ERROR_DENIED, "%s is not an SQLite database; name another file",
+                    self->path);
+    default:
+        return fail(error, ERROR_FAILED, "SQLite says: %s", reason);
+    }
+}
+
+static int is_overdue(void *context)
+{
+    return clock_now() >= ((const struct lite_store *)context)->deadline;
+}
+
+static int wait_for_lock(void *context, UNUSED int attempts)
+{
+    if (is_overdue(context))
+        return false;
+    usleep(BUSY_PAUSE);
+    return true;
+}
+
+static void close_file(struct lite_store *self)
+{
+    for (size_t i = 0; i < LITE_STATEMENTS; i++) {
+        sqlite3_finalize(self->statements[i]);
+        self->statements[i] = NULL;
+    }
+    sqlite3_close(self->db);
+    self->db = NULL;
+    self->polled = false;
+}
+
+/* SQLite would go on reading a file that was renamed over, and trusts its page cache after one was
+ * copied over whenever the two have had the same number of writes. */
+static bool same_file(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino && a->st_size == b->st_size &&
+           a->st_mtim.tv_sec == b->st_mtim.tv_sec && a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
+}
+
+/* The file is looked at before it is opened, so a change between the two is seen next time. */
+static bool ensure_open(struct lite_store *self, struct error *error)
+{
+    struct stat file = {0};
+    if (stat(self->path, &file) == 0 && self->db && same_file(&file, &self->file))
+        return true;
+    close_file(self);
+    self->file = file;
+    int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;
+    if (sqlite3_open_v2(self->path, &self->db, flags, NULL) != SQLITE_OK ||
+        !lite_add_functions(self->db)) {
+        fail_with_reason(self, error);
+        close_file(self);
+        return false;
+    }
+    sqlite3_busy_handler(self->db, wait_for_lock, self);
+    sqlite3_progress_handler(self->db, STEPS_BETWEEN_CLOCK_READS, is_overdue, self);
+    return true;
+}
+
+sqlite3_stmt *lite_prepare(struct lite_store *self, const char *sql, struct error *error)
+{
+    sqlite3_stmt **cache = self->statements;
+    size_t at = 0;
+    while (at < LITE_STATEMENTS - 1 && cache[at] && strcmp(sqlite3_sql(cache[at]), sql) != 0)
+        at++;
+    sqlite3_stmt *statement = cache[at];
+    if (!statement || strcmp(sqlite3_sql(statement), sql) != 0) {
+        if (sqlite3_prepare_v2(self->db, sql, -1, &statement, NULL) != SQLITE_OK) {
+            fail_with_reason(self, error);
+            return NULL;
+        }
+        sqlite3_finalize(cache[at]);
+    }
+    for (; at > 0; at--)
+        cache[at] = cache[at - 1];
+    return cache[0] = statement;
+}
+
+bool lite_finish(struct lite_store *self, sqlite3_stmt *statement, int status, struct error *error)
+{
+    bool ok = status == SQLITE_ROW || status == SQLITE_DONE || fail_with_reason(self, error);
+    sqlite3_reset(statement);
+    return ok;
+}
+
+static bool run(struct lite_store *self, const char *sql, struct error *error)
+{
+    sqlite3_stmt *statement = lite_prepare(self, sql, error);
+    return statement && lite_finish(self, statement, sqlite3_step(statement), error);
+}
+
+/* Reading the schema table takes the lock, and has SQLite reload a schema that has changed. */
+struct lite_store *lite_begin(struct store *store, deadline_t deadline, struct error *error)
+{
+    struct lite_store *self = CONTAINER_OF(store, struct lite_store, store);
+    self->deadline = deadline;
+    if (!ensure_open(self, error))
+        return NULL;
+    if (run(self, "BEGIN", error) && run(self, "SELECT 1 FROM sqlite_schema LIMIT 1", error))
+        return self;
+    lite_end(self, false);
+    return NULL;
+}
+
+bool lite_end(struct lite_store *self, bool ok)
+{
+    struct error ignored;
+    self->deadline = NEVER;
+    /* A transaction left open would hide every later write; closing ends it for certain. */
+    if (!sqlite3_get_autocommit(self->db) && !run(self, "ROLLBACK", &ignored))
+        close_file(self);
+    return ok;
+}
+
+static bool ping(struct store *store, deadline_t deadline, struct error *error)
+{
+    struct lite_store *self = lite_begin(store, deadline, error);
+    return self && lite_end(self, true);
+}
+
+static bool read_data_version(struct lite_store *self, int64_t *version, struct error *error)
+{
+    sqlite3_stmt *statement = lite_prepare(self, "PRAGMA data_version", error);
+    if (!statement)
+        return false;
+    int status = sqlite3_step(statement);
+    *version = sqlite3_column_int64(statement, 0);
+    return lite_finish(self, statement, status, error);
+}
+
+static bool poll_writes(struct store *store, bool *written, deadline_t deadline,
+                        struct error *error)
+{
+    struct lite_store *self = lite_begin(store, deadline, error);
+    int64_t version = 0;
+    if (!self || !lite_end(self, read_data_version(self, &version, error)))
+        return false;
+    *written = !self->polled || version != self->data_version;
+    self->polled = self->db != NULL;
+    self->data_version = version;
+    return true;
+}
+
+/* A transaction that has read cannot wait to write, so this one is begun as a writer. */
+static bool execute(struct store *store, const char *sql, deadline_t deadline, struct error *error)
+{
+    struct lite_store *self = lite_begin(store, deadline, error);
+    if (!self)
+        return false;
+    bool ok = run(self, "ROLLBACK", error) && run(self, "BEGIN IMMEDIATE", error) &&
+              (sqlite3_exec(self->db, sql, NULL, NULL, NULL) == SQLITE_OK ||
+               fail_with_reason(self, error)) &&
+              run(self, "COMMIT", error);
+    return lite_end(self, ok);
+}
+
+static struct store *create(const char *url, struct error *error)
+{
+    const char *path = strchr(url, ':') + 1;
+    if (str_starts_with(str_of(path), STR("//")))
+        path += 2;
+    /* In memory, each of our connections would have a database of its own. */
+    if (!*path || strcmp(path, ":memory:") == 0 || str_starts_with(str_of(path), STR("file:"))) {
+        error_set(error, ERROR_SETTINGS,
+                  "an SQLite URL must name a file, as in sqlite:dimserve.db");
+        return NULL;
+    }
+    struct lite_store *self = xcalloc(1, sizeof *self);
+    self->store = (struct store){&sqlite_driver, xasprintf("sqlite:%s", path)};
+    self->path = xstrdup(path);
+    return &self->store;
+}
+
+static void destroy(struct store *store)
+{
+    struct lite_store *self = CONTAINER_OF(store, struct lite_store, store);
+    close_file(self);
+    free(self->path);
+    free(self);
+}
+
+const struct driver sqlite_driver = {
+    .kind = "sqlite",
+    .url_prefixes = {"sqlite:"},
+    .create = create,
+    .destroy = destroy,
+    .ping = ping,
+    .list = lite_list,
+    .describe = lite_describe,
+    .get = lite_get,
+    .scan = lite_scan,
+    .poll_writes = poll_writes,
+    .execute = execute,
+};

@@ -1,0 +1,41 @@
+/* The parts of the SQLite driver. */
+#pragma once
+
+#include <sqlite3.h>
+#include <sys/stat.h>
+
+#include "../driver.h"
+
+#define LITE_STATEMENTS 64
+
+struct lite_store {
+    struct store store;
+    char *path;
+    sqlite3 *db;      /* NULL until needed */
+    struct stat file; /* as it was when opened */
+    deadline_t deadline;
+    sqlite3_stmt *statements[LITE_STATEMENTS]; /* the last used first */
+    bool polled;                               /* since the file was opened */
+    int64_t data_version;
+};
+
+/* Starts a call and its transaction, in which all reads see one state. NULL on failure. */
+MUST_CHECK struct lite_store *lite_begin(struct store *store, deadline_t deadline,
+                                         struct error *error);
+/* Ends them, and returns `ok`. */
+bool lite_end(struct lite_store *self, bool ok);
+/* A statement that stays the store's. NULL on failure. */
+MUST_CHECK sqlite3_stmt *lite_prepare(struct lite_store *self, const char *sql,
+                                      struct error *error);
+/* Resets a statement whose last step gave this status, and says whether all was well. */
+MUST_CHECK bool lite_finish(struct lite_store *self, sqlite3_stmt *statement, int status,
+                            struct error *error);
+
+bool lite_list(struct store *store, struct name_list *names, deadline_t deadline,
+               struct error *error);
+bool lite_describe(struct store *store, const struct source *sources, size_t count,
+                   struct table **tables, deadline_t deadline, struct error *error);
+bool lite_get(struct store *store, const struct conditions *wanted, size_t count,
+              struct harvest *harvest, deadline_t deadline, struct error *error);
+bool lite_scan(struct store *store, const struct scan *scan, struct harvest *harvest,
+               deadline_t deadline, struct error *error);

@@ -1,0 +1,219 @@
+#include "values.h"
+
+#include <errno.h>
+#include <float.h>
+#include <math.h>
+#include <nettle/base16.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "../sql.h"
+#include "dimserve/model/value.h"
+
+#define UUID_BYTES 16
+#define MAX_SCALE 1000
+
+static struct str text_of(sqlite3_value *value)
+{
+    const char *text = (const char *)sqlite3_value_text(value);
+    return text ? (struct str){text, (size_t)sqlite3_value_bytes(value)} : STR("");
+}
+
+static struct str bytes_of(sqlite3_value *value)
+{
+    const char *bytes = sqlite3_value_blob(value);
+    return bytes ? (struct str){bytes, (size_t)sqlite3_value_bytes(value)} : STR("");
+}
+
+/* False, adding nothing, for text that is no value of the type. */
+static bool add_canonical(struct buf *out, enum type type, struct str text)
+{
+    return value_canonical(&(struct column){.type = type}, text, out) == VALUE_OK;
+}
+
+/* Adds the digits of a UUID that is stored as its 16 bytes, if it is one. */
+static bool add_uuid_digits(struct buf *out, enum type type, sqlite3_value *value)
+{
+    if (type != TYPE_UUID || sqlite3_value_type(value) != SQLITE_BLOB ||
+        sqlite3_value_bytes(value) != UUID_BYTES)
+        return false;
+    size_t len = BASE16_ENCODE_LENGTH((size_t)UUID_BYTES);
+    base16_encode_update(buf_reserve(out, len), UUID_BYTES, sqlite3_value_blob(value));
+    out->len += len;
+    return true;
+}
+
+/* A number in a column of dates is not read as one: programs disagree on what it counts. */
+static bool is_spelt_out(enum type type, sqlite3_value *value)
+{
+    int stored = sqlite3_value_type(value);
+    return stored == SQLITE_TEXT || (stored == SQLITE_INTEGER && type == TYPE_BOOLEAN);
+}
+
+static void canonical(sqlite3_context *call, UNUSED int count, sqlite3_value **arguments)
+{
+    enum type type = (enum type)sqlite3_value_int(arguments[0]);
+    sqlite3_value *value = arguments[1];
+    struct buf digits = {0};
+    struct buf text = {0};
+    bool known = add_uuid_digits(&digits, type, value)
+                     ? add_canonical(&text, type, buf_str(&digits))
+                     : is_spelt_out(type, value) && add_canonical(&text, type, text_of(value));
+    if (known)
+        sqlite3_result_text(call, text.data, (int)text.len, SQLITE_TRANSIENT);
+    else
+        sqlite3_result_value(call, value);
+    buf_free(&digits);
+    buf_free(&text);
+}
+
+static void uuid_bytes(sqlite3_context *call, UNUSED int count, sqlite3_value **arguments)
+{
+    struct str text = text_of(arguments[0]);
+    struct base16_decode_ctx decoder;
+    uint8_t bytes[UUID_BYTES + 1];
+    size_t len = 0;
+    base16_decode_init(&decoder);
+    for (size_t i = 0; i < text.len && len < UUID_BYTES; i++)
+        if (text.data[i] != '-')
+            len += base16_decode_single(&decoder, &bytes[len], text.data[i]) == 1;
+    sqlite3_result_blob(call, bytes, (int)len, SQLITE_TRANSIENT);
+}
+
+bool lite_add_functions(sqlite3 *db)
+{
+    int flags = SQLITE_UTF8 | SQLITE_DETERMINISTIC | SQLITE_DIRECTONLY;
+    return sqlite3_create_function(db, "dimserve_canonical", 2, flags, NULL, canonical, NULL,
+                                   NULL) == SQLITE_OK &&
+           sqlite3_create_function(db, "dimserve_uuid_bytes", 1, flags, NULL, uuid_bytes, NULL,
+                                   NULL) == SQLITE_OK;
+}
+
+/* The fewest digits that read back as the number. SQLite's own text has only 15. */
+static void add_real(struct buf *out, double number, bool as_decimal)
+{
+    char digits[32];
+    for (int precision = isnormal(number) ? DBL_DIG : 1; precision <= DBL_DECIMAL_DIG;
+         precision++) {
+        snprintf(digits, sizeof digits, "%.*g", precision, number);
+        if (strtod(digits, NULL) == number)
+            break;
+    }
+    if (isinf(number))
+        buf_add_text(out, number > 0 ? "Infinity" : "-Infinity");
+    else if (!as_decimal || !add_canonical(out, TYPE_DECIMAL, str_of(digits)))
+        buf_add_text(out, digits);
+}
+
+/* A decimal that is no integer is stored as a double, and equals only what that prints as. */
+static bool bind_decimal(sqlite3_stmt *statement, int parameter, const char *text)
+{
+    char *end;
+    errno = 0;
+    int64_t integer = strtoll(text, &end, 10);
+    if (errno == 0 && *end == '\0')
+        return sqlite3_bind_int64(statement, parameter, integer) == SQLITE_OK;
+    double number = strtod(text, NULL);
+    struct buf printed = {0};
+    add_real(&printed, number, true);
+    bool same = strcmp(buf_text(&printed), text) == 0;
+    buf_free(&printed);
+    return sqlite3_bind_double(statement, parameter, number) == SQLITE_OK && same;
+}
+
+static bool bind_number(sqlite3_stmt *statement, int parameter, enum type type, struct str value)
+{
+    char *text = xstrndup(value.data, value.len);
+    bool ok = type == TYPE_FLOAT64
+                  ? sqlite3_bind_double(statement, parameter, strtod(text, NULL)) == SQLITE_OK
+                  : bind_decimal(statement, parameter, text);
+    free(text);
+    return ok;
+}
+
+static bool bind_binary(sqlite3_stmt *statement, int parameter, struct str base64)
+{
+    struct buf bytes = {0};
+    bool ok = sql_decode_binary(&bytes, base64) &&
+              sqlite3_bind_blob64(statement, parameter, buf_str(&bytes).data, bytes.len,
+                                  SQLITE_TRANSIENT) == SQLITE_OK;
+    buf_free(&bytes);
+    return ok;
+}
+
+bool lite_bind(sqlite3_stmt *statement, int parameter, const struct column *column,
+               struct str value)
+{
+    enum type type = column->type;
+    /* SQLite has no NaN, and keeps the word as text. */
+    if ((type == TYPE_INTEGER || type == TYPE_DECIMAL || type == TYPE_FLOAT64) &&
+        !str_equal(value, STR("NaN")))
+        return bind_number(statement, parameter, type, value);
+    if (type == TYPE_BINARY)
+        return bind_binary(statement, parameter, value);
+    return sqlite3_bind_text64(statement, parameter, value.len ? value.data : "", value.len,
+                               SQLITE_TRANSIENT, SQLITE_UTF8) == SQLITE_OK;
+}
+
+/* Gives 19.9 the second place of DECIMAL(10,2). SQLite keeps further places, and so do we. */
+static void pad_to_scale(struct buf *number, const struct column *column)
+{
+    const char *comma = strchr(column->store_type, ',');
+    size_t scale = comma ? strtoul(comma + 1, NULL, 10) : 0;
+    if (scale == 0 || scale > MAX_SCALE || strchr(buf_text(number), 'I'))
+        return;
+    if (!strchr(buf_text(number), '.'))
+        buf_add_char(number, '.');
+    for (size_t places = strlen(strchr(buf_text(number), '.') + 1); places < scale; places++)
+        buf_add_char(number, '0');
+}
+
+static void read_number(struct row_builder *builder, const struct column *column,
+                        sqlite3_value *value, struct buf *text)
+{
+    if (sqlite3_value_type(value) == SQLITE_INTEGER)
+        buf_add_str(text, text_of(value));
+    else
+        add_real(text, sqlite3_value_double(value), column->type == TYPE_DECIMAL);
+    if (column->type == TYPE_DECIMAL)
+        pad_to_scale(text, column);
+    if (column->type == TYPE_BOOLEAN || column->type == TYPE_TEXT)
+        row_add_text(builder, buf_str(text));
+    else
+        row_add_number(builder, buf_str(text));
+}
+
+static void read_value(struct row_builder *builder, const struct column *column,
+                       sqlite3_value *value, struct buf *scratch)
+{
+    int stored = sqlite3_value_type(value);
+    scratch->len = 0;
+    if (stored == SQLITE_NULL)
+        row_add_null(builder);
+    else if (stored == SQLITE_INTEGER || stored == SQLITE_FLOAT)
+        read_number(builder, column, value, scratch);
+    else if (add_uuid_digits(scratch, column->type, value))
+        row_add_text(builder, buf_str(scratch));
+    else if (stored == SQLITE_BLOB || column->type == TYPE_BINARY)
+        row_add_bytes(builder, bytes_of(value));
+    else
+        row_add_text(builder, text_of(value));
+}
+
+/* A column's value may be used so because no other thread has the connection. */
+bool lite_keep_row(struct harvest *harvest, size_t position, sqlite3_stmt *statement,
+                   struct error *error)
+{
+    struct buf scratch = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < harvest->table->column_count; i++) {
+        sqlite3_value *value = sqlite3_column_value(statement, (int)i);
+        int stored = sqlite3_value_type(value);
+        ok = (stored != SQLITE_TEXT && stored != SQLITE_BLOB) ||
+             harvest_has_room(harvest, (size_t)sqlite3_value_bytes(value), error);
+        if (ok)
+            read_value(harvest->builder, &harvest->table->columns[i], value, &scratch);
+    }
+    buf_free(&scratch);
+    return ok && harvest_keep(harvest, position, error);
+}
