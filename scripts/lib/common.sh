@@ -35,7 +35,7 @@ build() {
             quietly meson setup "$@" "$folder" "$TOP"
         fi
         say "Building in $folder"
-        quietly ninja -C "$folder"
+        quietly ninja --quiet -C "$folder"
     )
 }
 
