@@ -23,7 +23,7 @@ enum value_outcome uuid_canonical(struct str text, struct buf *out)
             spelt[len++] = '-';
         if (text.len == 0)
             return VALUE_INVALID;
-        char c = (char)ascii_lower(text.data[0]);
+        char c = ascii_lower(text.data[0]);
         if (!is_digit(c) && (c < 'a' || c > 'f'))
             return VALUE_INVALID;
         spelt[len++] = c;

@@ -18,7 +18,7 @@ static size_t hash_name(struct str name)
 {
     size_t hash = 0;
     for (size_t i = 0; i < name.len; i++)
-        hash = hash * 31 + ascii_lower(name.data[i]);
+        hash = hash * 31 + (unsigned char)ascii_lower(name.data[i]);
     return hash;
 }
 

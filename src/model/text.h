@@ -21,9 +21,9 @@ static inline bool is_ascii(struct str text)
     return true;
 }
 
-static inline unsigned char ascii_lower(char c)
+static inline char ascii_lower(char c)
 {
-    return (unsigned char)(c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c);
+    return (char)(c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c);
 }
 
 /* Unlike strncasecmp, this minds a NUL in `text` and no locale. */

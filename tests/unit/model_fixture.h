@@ -132,7 +132,7 @@ static inline struct conditions random_conditions(const struct table *table, str
     struct conditions conditions = {arena_alloc(arena, count * sizeof *conditions.at), count};
     struct buf spelling = {0};
     struct buf canonical = {0};
-    for (uint16_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++) {
         const struct column *column = &table->columns[i];
         canonical.len = 0;
         do

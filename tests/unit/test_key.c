@@ -51,7 +51,7 @@ static void a_written_key_parses_back_to_its_values(UNUSED void **state)
     for (int round = 0; round < 3000; round++) {
         struct table *table = random_table();
         struct arena arena = {0};
-        struct str spellings[3];
+        struct str spellings[3] = {0};
         struct conditions all = random_conditions(table, &arena, spellings);
         struct buf key = {0};
         key_write(&key, table, all);

@@ -176,7 +176,7 @@ static void a_built_row_has_the_key_and_values_it_was_built_from(UNUSED void **s
     for (int round = 0; round < 3000; round++) {
         struct table *table = random_table();
         struct arena arena = {0};
-        struct str spellings[3];
+        struct str spellings[3] = {0};
         struct conditions all = random_conditions(table, &arena, spellings);
         struct row *row = row_of(table, spellings);
         assert_true(row_matches(table, row_json(row), all));
