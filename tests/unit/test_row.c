@@ -161,10 +161,10 @@ static void a_projection_keeps_each_values_bytes(UNUSED void **state)
     table_unref(table);
 }
 
-static struct row *row_of(const struct table *table, const struct str *texts)
+static struct row *row_of(const struct table *table, const struct str *texts, size_t count)
 {
     struct row_builder *builder = row_builder_new(table);
-    for (size_t i = 0; i < table->column_count; i++)
+    for (size_t i = 0; i < count; i++)
         row_add_text(builder, texts[i]);
     struct row *row = row_builder_finish(builder);
     row_builder_free(builder);
@@ -178,7 +178,7 @@ static void a_built_row_has_the_key_and_values_it_was_built_from(UNUSED void **s
         struct arena arena = {0};
         struct str spellings[3] = {0};
         struct conditions all = random_conditions(table, &arena, spellings);
-        struct row *row = row_of(table, spellings);
+        struct row *row = row_of(table, spellings, ARRAY_LEN(spellings));
         assert_true(row_matches(table, row_json(row), all));
 
         struct buf expected = {0};
@@ -200,7 +200,7 @@ static void any_bytes_make_json_that_another_parser_reads(UNUSED void **state)
         struct table *table = table_of_one((enum type)below(TYPE_OTHER + 1));
         text.len = 0;
         add_random_run(&text, "01.-+[]{}\"\"\\:, \f\x01\xc0\xed\xa0\x80\xf4\x90", 6);
-        struct row *row = row_of(table, (struct str[]){buf_str(&text)});
+        struct row *row = row_of(table, (struct str[]){buf_str(&text)}, 1);
         json_t *parsed = json_loadb(row->json, row->len, 0, NULL);
         if (json_object_size(parsed) != 1)
             fail_msg("%.*s\n", STR_ARG(row_json(row)));
