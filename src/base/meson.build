@@ -13,6 +13,7 @@ base_sources = files(
   'settings_file.c',
   'settings_types.c',
   'units.c',
+  'ticker.c',
   'util.c',
 )
 base = declare_dependency(

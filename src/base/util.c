@@ -55,6 +55,15 @@ char *xasprintf(const char *format, ...)
     return checked(len < 0 ? NULL : text);
 }
 
+pthread_t thread_start(const char *name, void *(*run)(void *context), void *context)
+{
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, run, context) != 0)
+        checked(NULL);
+    pthread_setname_np(thread, name);
+    return thread;
+}
+
 uint64_t random_u64(void)
 {
     uint64_t bits;

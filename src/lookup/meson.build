@@ -1,5 +1,17 @@
 lookup_uses = [cache]
 lookup_sources = files(
+  'answer.c',
+  'chores.c',
+  'evict.c',
+  'lookup.c',
+  'page.c',
+  'parking.c',
+  'pool.c',
+  'question.c',
+  'service.c',
+  'slot.c',
+  'steps.c',
+  'trust.c',
 )
 lookup = declare_dependency(
   link_with: static_library('lookup', lookup_sources, include_directories: headers,

@@ -1,6 +1,7 @@
 /* Macros, allocation and string slices that every layer uses. */
 #pragma once
 
+#include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -22,6 +23,9 @@ __attribute__((returns_nonnull)) void *xcalloc_aligned(size_t count, size_t size
 __attribute__((returns_nonnull)) char *xstrdup(const char *text);
 __attribute__((returns_nonnull)) char *xstrndup(const char *text, size_t len);
 __attribute__((returns_nonnull)) PRINTF_LIKE(1, 2) char *xasprintf(const char *format, ...);
+
+/* Aborts, as for memory, if there can be no more threads. The name shows in top and perf. */
+pthread_t thread_start(const char *name, void *(*run)(void *context), void *context);
 
 /* Unpredictable bits from the kernel. */
 uint64_t random_u64(void);

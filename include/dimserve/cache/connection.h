@@ -1,0 +1,49 @@
+/* A blocking connection to Redis, for threads that may wait. One thread at a time. */
+#pragma once
+
+#include <hiredis.h>
+#include <netdb.h>
+
+#include "dimserve/base/error.h"
+#include "dimserve/base/settings.h"
+
+/* How long Redis may stay silent on a blocking call before it counts as hung. */
+#define REDIS_PATIENCE SECOND
+
+struct connection {
+    const struct redis_settings *settings;
+    redisContext *context;    /* NULL while not connected */
+    char address[NI_MAXHOST]; /* the host's, as a number */
+};
+
+/* Connects and logs in, unless that is done. ERROR_DENIED where the settings must change. */
+MUST_CHECK bool connection_open(struct connection *connection, struct error *error);
+void connection_close(struct connection *connection);
+
+/* Runs one command, connecting first if need be, and again if an idle connection had died; so the
+ * command must be safe to repeat. NULL with ERROR_FAILED where Redis refused it, and otherwise with
+ * the connection closed. The caller frees the reply with freeReplyObject. */
+MUST_CHECK redisReply *connection_call(struct connection *connection, const struct str *words,
+                                       size_t count, struct error *error);
+#define CONNECTION_CALL(connection, error, ...)                                                    \
+    connection_call(connection, (struct str[]){__VA_ARGS__},                                       \
+                    sizeof((struct str[]){__VA_ARGS__}) / sizeof(struct str), error)
+/* Frees the reply of a call made only for its effect. Whether there was one. */
+MUST_CHECK bool connection_done(redisReply *reply);
+
+/* Names this run of this server: a restart or a failover gives another. UNKNOWN_SERVER where INFO
+ * is not allowed. */
+#define UNKNOWN_SERVER 0
+MUST_CHECK bool connection_server_id(struct connection *connection, uint64_t *id,
+                                     struct error *error);
+/* Asks for reports of every change under the prefix, and subscribes to them. ERROR_FAILED, with
+ * the connection still usable, where Redis will not. */
+MUST_CHECK bool connection_track(struct connection *connection, const char *prefix,
+                                 struct error *error);
+
+/* NULL data unless the reply is a string. */
+static inline struct str reply_str(const redisReply *reply)
+{
+    return reply->type == REDIS_REPLY_STRING ? (struct str){reply->str, reply->len}
+                                             : (struct str){0};
+}

@@ -1,0 +1,32 @@
+/* Walks our keys in Redis. Blocks. */
+#pragma once
+
+#include "dimserve/cache/connection.h"
+#include "dimserve/model/table.h"
+
+/* After the prefix, this starts the keys in which instances keep notes for each other. */
+#define NOTE_MARK "!dimserve/"
+
+/* What follows a table's stem in the keys of its rows, and of its lookups by other columns. */
+#define ROW_KEYS ":"
+#define SEARCH_KEYS "?"
+#define ALL_KEYS ROW_KEYS SEARCH_KEYS
+
+/* "<prefix><table>" */
+static inline struct str keyspace_stem(const struct table *table)
+{
+    return (struct str){table->key_prefix.data, table->key_prefix.len - 1};
+}
+
+/* The keys last only for the call. It may use the connection. False ends the walk. */
+typedef bool keyspace_visit_fn(void *context, const struct str *keys, size_t count,
+                               struct error *error);
+
+/* Visits the keys that start with `stem` and then one of `separators`; with an empty stem, all
+ * under the prefix but notes. A key that exists throughout is visited, perhaps twice. */
+MUST_CHECK bool keyspace_walk(struct connection *connection, const char *prefix, struct str stem,
+                              const char *separators, keyspace_visit_fn *visit, void *context,
+                              struct error *error);
+/* Runs a command that takes only keys, such as MGET. */
+MUST_CHECK redisReply *keyspace_call(struct connection *connection, const char *command,
+                                     const struct str *keys, size_t count, struct error *error);

@@ -1,0 +1,84 @@
+/* The memory tier: shared by all loops, bounded in bytes, safe from any thread. Readers take no
+ * lock and write nothing that another reader uses. */
+#pragma once
+
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+#include "dimserve/base/clock.h"
+#include "dimserve/base/util.h"
+
+struct memory;
+struct memory_reader;
+
+/* Changes whenever its key is evicted or reported (and now and then when another key is). Take one
+ * before a read begins: while it stands, nothing that we know of has outdated the read. */
+typedef uint64_t ticket_t;
+
+/* Immutable, but for the members that memory.c keeps to itself. */
+struct memory_entry {
+    TAILQ_ENTRY(memory_entry) link;
+    usec_t checked_at; /* when the read that brought it began */
+    uint32_t life_ms;  /* from then until it ages out */
+    uint32_t fingerprint;
+    uint32_t value_len; /* 0: a miss */
+    uint16_t key_len : 15;
+    uint16_t watched : 1; /* a change to it will be reported */
+    uint8_t queue;
+    atomic_uchar uses;
+    char bytes[]; /* the key, then the value */
+};
+
+static inline struct str memory_value(const struct memory_entry *entry)
+{
+    return (struct str){entry->value_len ? entry->bytes + entry->key_len : NULL, entry->value_len};
+}
+
+static inline usec_t memory_expiry(const struct memory_entry *entry)
+{
+    return entry->checked_at + entry->life_ms * MSEC;
+}
+
+/* With a budget of 0 it holds nothing, but tickets still work. */
+struct memory *memory_new(size_t budget);
+void memory_free(struct memory *memory);
+
+/* One for each reading thread; freed with the memory. */
+struct memory_reader *memory_reader_new(struct memory *memory);
+/* Entries that memory_find gives stay readable until memory_leave. Do not block in between. */
+void memory_enter(struct memory_reader *reader);
+void memory_leave(struct memory_reader *reader);
+
+uint64_t memory_hash(const struct memory *memory, struct str key);
+/* The entry, however old, or NULL. */
+const struct memory_entry *memory_find(struct memory *memory, struct str key, uint64_t hash);
+/* For a batch: ask for a key's bucket some keys ahead, then for its entry, so that the waits for
+ * RAM overlap. Between memory_enter and memory_leave. */
+void memory_prefetch_bucket(struct memory *memory, uint64_t hash);
+void memory_prefetch_entry(struct memory *memory, uint64_t hash);
+
+ticket_t memory_ticket(const struct memory *memory, uint64_t hash);
+
+struct memory_fill {
+    struct str key;
+    uint64_t hash;
+    ticket_t ticket;
+    struct str value; /* empty: a miss */
+    uint64_t fingerprint;
+    usec_t checked_at;
+    usec_t expires_at;
+    bool watched;
+};
+
+/* Keeps a copy, unless the ticket no longer stands or a later read is there already. */
+void memory_put(struct memory *memory, const struct memory_fill *fill);
+/* Removes the key and voids its tickets. True if it was there. */
+bool memory_evict(struct memory *memory, struct str key);
+/* The same for a report from Redis, except that an entry which has aged out stays, as a stale
+ * answer: Redis reports its own expiry of the key just as it reports a DEL. */
+void memory_report(struct memory *memory, struct str key, usec_t now);
+/* Removes the keys that start with `stem` and then one of `separators`, or all keys if the stem is
+ * empty, and voids every ticket. Returns how many. */
+size_t memory_evict_stem(struct memory *memory, struct str stem, const char *separators);
+
+void memory_usage(struct memory *memory, size_t *bytes, size_t *entries);

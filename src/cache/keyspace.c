@@ -1,0 +1,70 @@
+#include "dimserve/cache/keyspace.h"
+
+#include <stdlib.h>
+
+#include "dimserve/base/buf.h"
+
+static void write_pattern(struct buf *out, struct str start, const char *separators)
+{
+    for (size_t i = 0; i < start.len; i++) {
+        if (strchr("*?[]\\", start.data[i]))
+            buf_add_char(out, '\\');
+        buf_add_char(out, start.data[i]);
+    }
+    if (separators)
+        buf_printf(out, "[%s]", separators);
+    buf_add_char(out, '*');
+}
+
+static bool visit_page(const redisReply *page, const char *prefix, keyspace_visit_fn *visit,
+                       void *context, struct error *error)
+{
+    struct str *keys = xcalloc(page->elements, sizeof *keys);
+    size_t count = 0;
+    for (size_t i = 0; i < page->elements; i++) {
+        struct str key = reply_str(page->element[i]);
+        if (str_starts_with(key, str_of(prefix)) &&
+            !str_starts_with(str_skip(key, strlen(prefix)), STR(NOTE_MARK)))
+            keys[count++] = key;
+    }
+    bool visited = count == 0 || visit(context, keys, count, error);
+    free(keys);
+    return visited;
+}
+
+bool keyspace_walk(struct connection *connection, const char *prefix, struct str stem,
+                   const char *separators, keyspace_visit_fn *visit, void *context,
+                   struct error *error)
+{
+    struct buf pattern = {0};
+    write_pattern(&pattern, stem.len ? stem : str_of(prefix), stem.len ? separators : NULL);
+    struct buf cursor = {0};
+    buf_add_char(&cursor, '0');
+    bool ok;
+    do {
+        redisReply *reply =
+            CONNECTION_CALL(connection, error, STR("SCAN"), buf_str(&cursor), STR("MATCH"),
+                            buf_str(&pattern), STR("COUNT"), STR("1000"));
+        ok = reply && (reply->elements == 2 || fail(error, ERROR_FAILED, "Redis garbled a SCAN"));
+        if (ok) {
+            cursor.len = 0;
+            buf_add_str(&cursor, reply_str(reply->element[0]));
+            ok = visit_page(reply->element[1], prefix, visit, context, error);
+        }
+        freeReplyObject(reply);
+    } while (ok && !str_equal(buf_str(&cursor), STR("0")));
+    buf_free(&cursor);
+    buf_free(&pattern);
+    return ok;
+}
+
+redisReply *keyspace_call(struct connection *connection, const char *command,
+                          const struct str *keys, size_t count, struct error *error)
+{
+    struct str *words = xcalloc(count + 1, sizeof *words);
+    words[0] = str_of(command);
+    memcpy(words + 1, keys, count * sizeof *keys);
+    redisReply *reply = connection_call(connection, words, count + 1, error);
+    free(words);
+    return reply;
+}

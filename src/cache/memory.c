@@ -1,0 +1,389 @@
+/* Invariants:
+ * - A shard's lock guards its queues, its limbo and all writes to its buckets. No lock is taken
+ *   while another is held.
+ * - An eviction voids the tickets before it removes, and a fill checks its ticket under the shard's
+ *   lock. So a read that began before an eviction is either refused or removed.
+ *
+ * Room is made by S3-FIFO. A new entry waits in a small queue and moves to the main one only if it
+ * is used there, or if its key was dropped from there lately (it has a "ghost"). A scan therefore
+ * passes through the small queue and leaves the main one alone. */
+#include "dimserve/cache/memory.h"
+
+#include <malloc.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+#include "buckets.h"
+#include "dimserve/base/limits.h"
+#include "dimserve/base/metrics.h"
+#include "epoch.h"
+
+#define MAX_SHARDS 64
+#define MIN_SHARD_BYTES (4 * MIB)
+#define FIRST_BUCKETS 4
+#define GHOSTS_PER_BUCKET 8
+#define TICKET_STRIPES 65536
+#define MAX_USES 3
+#define SMALL_QUEUE_SHARE 10 /* one part in so many of the budget */
+#define MISS_QUEUE_SHARE 16
+
+enum queue_id {
+    QUEUE_SMALL,
+    QUEUE_MAIN,
+    QUEUE_MISSES,
+    QUEUE_COUNT
+};
+
+struct queue {
+    TAILQ_HEAD(, memory_entry) entries; /* oldest first */
+    size_t bytes;
+};
+
+struct shard {
+    _Alignas(CACHE_LINE) pthread_mutex_t lock;
+    struct queue queues[QUEUE_COUNT];
+    size_t count;
+    uint16_t *ghosts; /* bits of hashes; a newer ghost overwrites an older */
+    struct limbo limbo;
+};
+
+struct memory {
+    /* What readers use, apart from what writers keep changing. */
+    uint64_t seed;
+    size_t shard_mask;
+    size_t shard_budget;
+    _Atomic(struct buckets *) buckets[MAX_SHARDS];
+
+    struct epochs epochs;
+    _Alignas(CACHE_LINE) _Atomic uint32_t sweeps;
+    _Atomic uint32_t stripes[TICKET_STRIPES];
+    struct shard shards[MAX_SHARDS];
+};
+
+struct memory_reader {
+    struct epoch_reader epoch;
+};
+
+/* The buckets use a hash's lowest and highest bits. */
+static size_t shard_of(const struct memory *memory, uint64_t hash)
+{
+    return (hash >> 32) & memory->shard_mask;
+}
+
+static struct buckets *buckets_of(struct memory *memory, const struct shard *shard)
+{
+    return atomic_load(&memory->buckets[shard - memory->shards]);
+}
+
+static size_t ghost_count(const struct buckets *buckets)
+{
+    return (buckets->mask + 1) * GHOSTS_PER_BUCKET;
+}
+
+static uint16_t *ghost_of(struct memory *memory, struct shard *shard, uint64_t hash)
+{
+    return &shard->ghosts[hash & (ghost_count(buckets_of(memory, shard)) - 1)];
+}
+
+static uint16_t ghost_mark(uint64_t hash)
+{
+    return (uint16_t)(hash >> 48) | 1;
+}
+
+static struct str key_of(const struct memory_entry *entry)
+{
+    return (struct str){entry->bytes, entry->key_len};
+}
+
+/* With the word that malloc keeps before each block. */
+static size_t entry_bytes(struct memory_entry *entry)
+{
+    return malloc_usable_size(entry) + sizeof(size_t);
+}
+
+static size_t shard_bytes(struct memory *memory, const struct shard *shard)
+{
+    const struct buckets *buckets = buckets_of(memory, shard);
+    size_t bytes = buckets_bytes(buckets) + ghost_count(buckets) * sizeof *shard->ghosts;
+    for (size_t i = 0; i < QUEUE_COUNT; i++)
+        bytes += shard->queues[i].bytes;
+    return bytes;
+}
+
+static struct shard *lock_shard(struct memory *memory, size_t index)
+{
+    pthread_mutex_lock(&memory->shards[index].lock);
+    return &memory->shards[index];
+}
+
+static void unlock_shard(struct memory *memory, struct shard *shard)
+{
+    limbo_collect(&shard->limbo, &memory->epochs);
+    pthread_mutex_unlock(&shard->lock);
+}
+
+static void enqueue(struct shard *shard, struct memory_entry *entry, enum queue_id id)
+{
+    entry->queue = id;
+    TAILQ_INSERT_TAIL(&shard->queues[id].entries, entry, link);
+    shard->queues[id].bytes += entry_bytes(entry);
+}
+
+static void dequeue(struct shard *shard, struct memory_entry *entry)
+{
+    TAILQ_REMOVE(&shard->queues[entry->queue].entries, entry, link);
+    shard->queues[entry->queue].bytes -= entry_bytes(entry);
+}
+
+static void remove_entry(struct memory *memory, struct shard *shard, struct memory_entry *entry,
+                         uint64_t hash)
+{
+    buckets_remove(buckets_of(memory, shard), entry, hash);
+    dequeue(shard, entry);
+    shard->count--;
+    limbo_add(&shard->limbo, entry, entry_bytes(entry));
+}
+
+/* Gives the shard `count` buckets, with its entries in them and no ghosts. */
+static void rebuild(struct memory *memory, struct shard *shard, size_t count)
+{
+    struct buckets *buckets = buckets_new(count);
+    for (size_t i = 0; i < QUEUE_COUNT; i++) {
+        struct memory_entry *entry;
+        TAILQ_FOREACH (entry, &shard->queues[i].entries, link)
+            buckets_insert(buckets, entry, memory_hash(memory, key_of(entry)));
+    }
+    struct buckets *old = atomic_exchange(&memory->buckets[shard - memory->shards], buckets);
+    if (old)
+        limbo_add(&shard->limbo, old, buckets_bytes(old));
+    free(shard->ghosts);
+    shard->ghosts = xcalloc(ghost_count(buckets), sizeof *shard->ghosts);
+}
+
+/* The queue that must give up an entry, or NULL if all fits. */
+static struct queue *overfull_queue(struct memory *memory, struct shard *shard)
+{
+    struct queue *small = &shard->queues[QUEUE_SMALL];
+    struct queue *large = &shard->queues[QUEUE_MAIN];
+    if (shard->queues[QUEUE_MISSES].bytes > memory->shard_budget / MISS_QUEUE_SHARE)
+        return &shard->queues[QUEUE_MISSES];
+    if (shard_bytes(memory, shard) <= memory->shard_budget || small->bytes + large->bytes == 0)
+        return NULL;
+    return small->bytes > memory->shard_budget / SMALL_QUEUE_SHARE || !large->bytes ? small : large;
+}
+
+static void make_room(struct memory *memory, struct shard *shard)
+{
+    struct queue *queue;
+    while ((queue = overfull_queue(memory, shard))) {
+        struct memory_entry *oldest = TAILQ_FIRST(&queue->entries);
+        unsigned char uses = atomic_load_explicit(&oldest->uses, memory_order_relaxed);
+        if (uses > 0 && oldest->queue != QUEUE_MISSES) {
+            atomic_store_explicit(&oldest->uses, uses - 1, memory_order_relaxed);
+            dequeue(shard, oldest);
+            enqueue(shard, oldest, QUEUE_MAIN);
+            continue;
+        }
+        uint64_t hash = memory_hash(memory, key_of(oldest));
+        if (oldest->queue == QUEUE_SMALL)
+            *ghost_of(memory, shard, hash) = ghost_mark(hash);
+        remove_entry(memory, shard, oldest, hash);
+        metrics_count(COUNTER_CACHE_DISPLACED, 1);
+    }
+}
+
+struct memory *memory_new(size_t budget)
+{
+    struct memory *memory = xcalloc_aligned(1, sizeof *memory);
+    size_t shards = 1;
+    while (shards < MAX_SHARDS && budget / (shards * 2) >= MIN_SHARD_BYTES)
+        shards *= 2;
+    memory->seed = random_u64();
+    memory->shard_mask = shards - 1;
+    memory->shard_budget = budget / shards;
+    memory->epochs.current = 1;
+    for (struct shard *shard = memory->shards; shard < memory->shards + shards; shard++) {
+        pthread_mutex_init(&shard->lock, NULL);
+        for (size_t i = 0; i < QUEUE_COUNT; i++)
+            TAILQ_INIT(&shard->queues[i].entries);
+        rebuild(memory, shard, FIRST_BUCKETS);
+    }
+    return memory;
+}
+
+void memory_free(struct memory *memory)
+{
+    memory_evict_stem(memory, STR(""), "");
+    for (size_t i = 0; i <= memory->shard_mask; i++) {
+        limbo_free(&memory->shards[i].limbo);
+        free(memory->shards[i].ghosts);
+        free(memory->buckets[i]);
+        pthread_mutex_destroy(&memory->shards[i].lock);
+    }
+    for (struct epoch_reader *reader = memory->epochs.readers, *next; reader; reader = next) {
+        next = reader->next;
+        free(reader);
+    }
+    free(memory);
+}
+
+struct memory_reader *memory_reader_new(struct memory *memory)
+{
+    struct memory_reader *reader = xcalloc_aligned(1, sizeof *reader);
+    epochs_add_reader(&memory->epochs, &reader->epoch);
+    return reader;
+}
+
+void memory_enter(struct memory_reader *reader)
+{
+    epoch_enter(&reader->epoch);
+}
+
+void memory_leave(struct memory_reader *reader)
+{
+    epoch_leave(&reader->epoch);
+}
+
+uint64_t memory_hash(const struct memory *memory, struct str key)
+{
+    return XXH3_64bits_withSeed(key.data, key.len, memory->seed);
+}
+
+const struct memory_entry *memory_find(struct memory *memory, struct str key, uint64_t hash)
+{
+    struct memory_entry *entry = buckets_find(memory->buckets[shard_of(memory, hash)], key, hash);
+    if (!entry)
+        return NULL;
+    /* A hot entry has reached the top, so its cache line stays shared between the cores. */
+    unsigned char uses = atomic_load_explicit(&entry->uses, memory_order_relaxed);
+    if (uses < MAX_USES)
+        atomic_store_explicit(&entry->uses, uses + 1, memory_order_relaxed);
+    return entry;
+}
+
+void memory_prefetch_bucket(struct memory *memory, uint64_t hash)
+{
+    struct buckets *buckets = memory->buckets[shard_of(memory, hash)];
+    __builtin_prefetch(&buckets->at[hash & buckets->mask]);
+}
+
+void memory_prefetch_entry(struct memory *memory, uint64_t hash)
+{
+    const char *entry = (const char *)buckets_guess(memory->buckets[shard_of(memory, hash)], hash);
+    for (size_t line = 0; entry && line < 4; line++)
+        __builtin_prefetch(entry + line * CACHE_LINE);
+}
+
+ticket_t memory_ticket(const struct memory *memory, uint64_t hash)
+{
+    return (ticket_t)memory->sweeps << 32 | memory->stripes[hash % TICKET_STRIPES];
+}
+
+static struct memory_entry *entry_new(const struct memory_fill *fill)
+{
+    struct memory_entry *entry = xmalloc(sizeof *entry + fill->key.len + fill->value.len);
+    usec_t life = usec_max(fill->expires_at - fill->checked_at, 0);
+    *entry = (struct memory_entry){.checked_at = fill->checked_at,
+                                   .life_ms = (uint32_t)usec_min(life / MSEC, UINT32_MAX),
+                                   .fingerprint = (uint32_t)fill->fingerprint,
+                                   .value_len = (uint32_t)fill->value.len,
+                                   .key_len = (uint16_t)fill->key.len,
+                                   .watched = fill->watched};
+    memcpy(entry->bytes, fill->key.data, fill->key.len);
+    if (fill->value.len)
+        memcpy(entry->bytes + fill->key.len, fill->value.data, fill->value.len);
+    return entry;
+}
+
+static void insert(struct memory *memory, struct shard *shard, const struct memory_fill *fill,
+                   struct memory_entry *old)
+{
+    struct memory_entry *entry = entry_new(fill);
+    bool proven = old ? old->queue == QUEUE_MAIN
+                      : *ghost_of(memory, shard, fill->hash) == ghost_mark(fill->hash);
+    if (old)
+        entry->uses = old->uses;
+    struct buckets *buckets = buckets_of(memory, shard);
+    buckets_insert(buckets, entry, fill->hash);
+    enqueue(shard, entry, !fill->value.len ? QUEUE_MISSES : proven ? QUEUE_MAIN : QUEUE_SMALL);
+    shard->count++;
+    if (old)
+        remove_entry(memory, shard, old, fill->hash);
+    if (shard->count > buckets_capacity(buckets))
+        rebuild(memory, shard, (buckets->mask + 1) * 2);
+    make_room(memory, shard);
+}
+
+void memory_put(struct memory *memory, const struct memory_fill *fill)
+{
+    /* A row that would push out most of its shard is not worth holding. */
+    if (fill->key.len + fill->value.len > memory->shard_budget / 2)
+        return;
+    struct shard *shard = lock_shard(memory, shard_of(memory, fill->hash));
+    struct memory_entry *old = buckets_find(buckets_of(memory, shard), fill->key, fill->hash);
+    if (memory_ticket(memory, fill->hash) == fill->ticket &&
+        (!old || old->checked_at <= fill->checked_at))
+        insert(memory, shard, fill, old);
+    unlock_shard(memory, shard);
+}
+
+static bool evict_unless_expired(struct memory *memory, struct str key, usec_t expired_by)
+{
+    uint64_t hash = memory_hash(memory, key);
+    memory->stripes[hash % TICKET_STRIPES]++;
+    struct shard *shard = lock_shard(memory, shard_of(memory, hash));
+    struct memory_entry *entry = buckets_find(buckets_of(memory, shard), key, hash);
+    bool removed = entry && memory_expiry(entry) > expired_by;
+    if (removed)
+        remove_entry(memory, shard, entry, hash);
+    unlock_shard(memory, shard);
+    return removed;
+}
+
+bool memory_evict(struct memory *memory, struct str key)
+{
+    return evict_unless_expired(memory, key, -1);
+}
+
+void memory_report(struct memory *memory, struct str key, usec_t now)
+{
+    evict_unless_expired(memory, key, now);
+}
+
+static bool has_stem(struct str key, struct str stem, const char *separators)
+{
+    return stem.len == 0 || (key.len > stem.len && str_starts_with(key, stem) &&
+                             strchr(separators, key.data[stem.len]));
+}
+
+size_t memory_evict_stem(struct memory *memory, struct str stem, const char *separators)
+{
+    memory->sweeps++;
+    size_t evicted = 0;
+    for (size_t i = 0; i <= memory->shard_mask; i++) {
+        struct shard *shard = lock_shard(memory, i);
+        size_t before = shard->count;
+        for (struct queue *queue = shard->queues; queue < shard->queues + QUEUE_COUNT; queue++) {
+            for (struct memory_entry *entry = TAILQ_FIRST(&queue->entries), *next; entry;
+                 entry = next) {
+                next = TAILQ_NEXT(entry, link);
+                if (has_stem(key_of(entry), stem, separators))
+                    remove_entry(memory, shard, entry, memory_hash(memory, key_of(entry)));
+            }
+        }
+        evicted += before - shard->count;
+        unlock_shard(memory, shard);
+    }
+    return evicted;
+}
+
+void memory_usage(struct memory *memory, size_t *bytes, size_t *entries)
+{
+    *bytes = *entries = 0;
+    for (size_t i = 0; memory->shard_budget && i <= memory->shard_mask; i++) {
+        struct shard *shard = lock_shard(memory, i);
+        *bytes += shard_bytes(memory, shard);
+        *entries += shard->count;
+        unlock_shard(memory, shard);
+    }
+}

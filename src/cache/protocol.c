@@ -1,0 +1,79 @@
+#include "protocol.h"
+
+#include <xxhash.h>
+
+#define MAX_DIGITS 20
+
+static struct str decimal(char digits[MAX_DIGITS], uint64_t number)
+{
+    char *first = digits + MAX_DIGITS;
+    do {
+        *--first = (char)('0' + number % 10);
+        number /= 10;
+    } while (number);
+    return (struct str){first, (size_t)(digits + MAX_DIGITS - first)};
+}
+
+static void add_length(struct buf *out, char kind, size_t length)
+{
+    char digits[MAX_DIGITS];
+    buf_add_char(out, kind);
+    buf_add_str(out, decimal(digits, length));
+    protocol_end_word(out);
+}
+
+void protocol_begin(struct buf *out, size_t words)
+{
+    add_length(out, '*', words);
+}
+
+void protocol_begin_word(struct buf *out, size_t len)
+{
+    add_length(out, '$', len);
+}
+
+void protocol_end_word(struct buf *out)
+{
+    buf_add_str(out, STR("\r\n"));
+}
+
+void protocol_word(struct buf *out, struct str word)
+{
+    protocol_begin_word(out, word.len);
+    buf_add_str(out, word);
+    protocol_end_word(out);
+}
+
+void protocol_number(struct buf *out, uint64_t number)
+{
+    char digits[MAX_DIGITS];
+    protocol_word(out, decimal(digits, number));
+}
+
+bool protocol_auth(struct buf *out, const struct redis_settings *settings)
+{
+    if (!settings->user && !settings->password)
+        return false;
+    protocol_begin(out, settings->user ? 3 : 2);
+    protocol_word(out, STR("AUTH"));
+    if (settings->user)
+        protocol_word(out, str_of(settings->user));
+    protocol_word(out, str_of(settings->password ? settings->password : ""));
+    return true;
+}
+
+bool protocol_select(struct buf *out, const struct redis_settings *settings)
+{
+    if (settings->database == 0)
+        return false;
+    protocol_begin(out, 2);
+    protocol_word(out, STR("SELECT"));
+    protocol_number(out, (uint64_t)settings->database);
+    return true;
+}
+
+uint64_t protocol_server_id(const redisReply *reply)
+{
+    const char *line = reply->type == REDIS_REPLY_STRING ? strstr(reply->str, "run_id:") : NULL;
+    return line ? XXH3_64bits(line, strcspn(line, "\r\n")) | 1 : UNKNOWN_SERVER;
+}

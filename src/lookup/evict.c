@@ -1,0 +1,89 @@
+#include "dimserve/lookup/evict.h"
+
+#include "page.h"
+#include "parts.h"
+#include "pool.h"
+#include "question.h"
+
+bool evict_all(struct service *service, size_t *evicted, struct error *error)
+{
+    *evicted = 0;
+    return evictor_sweep(service->evictor, NULL, evicted, error);
+}
+
+bool evict_table(struct service *service, const struct table *table, size_t *evicted,
+                 struct error *error)
+{
+    *evicted = 0;
+    return evictor_sweep(service->evictor, table, evicted, error);
+}
+
+static bool evict_rows(struct service *service, const struct table *table, struct row **rows,
+                       size_t count, size_t *evicted, struct error *error)
+{
+    struct arena arena = {0};
+    struct buf key = {0};
+    struct str *keys = arena_alloc(&arena, count * sizeof *keys);
+    size_t key_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        key.len = 0;
+        buf_add_str(&key, table->key_prefix);
+        if (row_key(table, row_json(rows[i]), &key))
+            keys[key_count++] = arena_copy(&arena, buf_str(&key));
+    }
+    bool ok = evictor_keys(service->evictor, keys, key_count, evicted, error);
+    buf_free(&key);
+    arena_free(&arena);
+    return ok;
+}
+
+static bool evict_matches(struct service *service, struct table *table, struct conditions where,
+                          struct arena *arena, size_t *evicted, struct error *error)
+{
+    struct row *rows[MAX_LIST_ROWS];
+    struct page page = {.scan = {.where = where, .limit = ARRAY_LEN(rows)}};
+    for (bool more = true; more;) {
+        struct job job = {.table = table,
+                          .deadline = clock_now() + service->settings->deadline,
+                          .scan = &page.scan,
+                          .rows = rows};
+        bool ok = pool_run(service->pools[table->store], &job, error) &&
+                  evict_rows(service, table, rows, job.found, evicted, error);
+        more = job.found == ARRAY_LEN(rows);
+        if (more)
+            page_turn(&page, table, rows[job.found - 1], job.found, arena);
+        for (size_t i = 0; i < job.found; i++)
+            row_unref(rows[i]);
+        if (!ok)
+            return false;
+    }
+    return true;
+}
+
+static bool evict_answer(struct service *service, struct table *table,
+                         const struct question *question, struct arena *arena, size_t *evicted,
+                         struct error *error)
+{
+    if (question->plan == PLAN_NO_MATCH || !table->cached)
+        return true;
+    if (question->plan == PLAN_BY_KEY)
+        return evictor_keys(service->evictor, &question->key, 1, evicted, error);
+    if (question->plan == PLAN_SEARCH &&
+        !evictor_search(service->evictor, table, question->key, evicted, error))
+        return false;
+    return evict_matches(service, table, question->where, arena, evicted, error);
+}
+
+bool evict_where(struct service *service, struct table *table, const struct condition *typed,
+                 size_t count, size_t *evicted, struct error *error)
+{
+    struct arena arena = {0};
+    struct buf scratch = {0};
+    struct question question;
+    *evicted = 0;
+    bool ok = question_parse(&question, table, typed, count, &arena, &scratch, error) &&
+              evict_answer(service, table, &question, &arena, evicted, error);
+    buf_free(&scratch);
+    arena_free(&arena);
+    return ok;
+}

@@ -1,0 +1,99 @@
+#include "page.h"
+
+#include <ctype.h>
+#include <nettle/base64.h>
+#include <stdlib.h>
+
+#define MAX_COUNT_DIGITS 15
+
+static void write_position(struct buf *out, const struct page *page, const struct table *table,
+                           const struct row *last, size_t count)
+{
+    buf_printf(out, "%zu:", page->rows_before + count);
+    size_t without_key = out->len - 1;
+    if (!table->key.count || !row_key(table, row_json(last), out) || out->len > MAX_URL_BYTES / 2)
+        out->len = without_key;
+}
+
+static bool read_position(struct page *page, const struct table *table, struct str text,
+                          struct arena *arena)
+{
+    size_t digits = 0;
+    page->rows_before = 0;
+    for (; digits < size_min(text.len, MAX_COUNT_DIGITS) && isdigit((uint8_t)text.data[digits]);
+         digits++)
+        page->rows_before = page->rows_before * 10 + (size_t)(text.data[digits] - '0');
+    bool has_key = digits < text.len;
+    page->scan.offset = has_key ? 0 : page->rows_before;
+    page->scan.after = (struct conditions){0};
+    return digits > 0 &&
+           (!has_key || (text.data[digits] == ':' && table->key.count &&
+                         key_parse(table, str_skip(text, digits + 1), arena, &page->scan.after)));
+}
+
+bool page_open(struct page *page, const struct table *table, struct conditions where, size_t limit,
+               struct str cursor, struct arena *arena, struct error *error)
+{
+    *page = (struct page){.scan = {.where = where, .limit = limit + 1}};
+    if (!cursor.data)
+        return true;
+    struct base64_decode_ctx decoder;
+    base64url_decode_init(&decoder);
+    char *text = arena_alloc(arena, BASE64_DECODE_LENGTH(cursor.len));
+    size_t len;
+    if (!base64_decode_update(&decoder, &len, (uint8_t *)text, cursor.len, cursor.data) ||
+        !read_position(page, table, (struct str){text, len}, arena))
+        return fail(error, ERROR_BAD_REQUEST, "_after takes the \"next\" of an earlier page of %s",
+                    table->name);
+    return true;
+}
+
+void page_turn(struct page *page, const struct table *table, const struct row *last, size_t count,
+               struct arena *arena)
+{
+    struct buf position = {0};
+    write_position(&position, page, table, last, count);
+    if (!read_position(page, table, arena_copy(arena, buf_str(&position)), arena))
+        abort();
+    buf_free(&position);
+}
+
+/* Without padding, a cursor needs no escaping in a URL. */
+static void write_cursor(struct buf *out, struct str position)
+{
+    struct base64_encode_ctx encoder;
+    base64url_encode_init(&encoder);
+    buf_add_char(out, '"');
+    buf_reserve(out, BASE64_ENCODE_LENGTH(position.len) + BASE64_ENCODE_FINAL_LENGTH);
+    out->len += base64_encode_update(&encoder, out->data + out->len, position.len,
+                                     (const uint8_t *)position.data);
+    out->len += base64_encode_final(&encoder, out->data + out->len);
+    while (out->data[out->len - 1] == '=')
+        out->len--;
+    buf_add_char(out, '"');
+}
+
+void page_write(struct buf *out, const struct page *page, const struct table *table,
+                struct row *const *rows, size_t found, const bool *fields)
+{
+    size_t count = size_min(found, page->scan.limit - 1);
+    buf_add_text(out, "{\"rows\":[");
+    for (size_t i = 0; i < count; i++) {
+        if (i > 0)
+            buf_add_char(out, ',');
+        if (fields)
+            row_project(table, row_json(rows[i]), fields, out);
+        else
+            buf_add_str(out, row_json(rows[i]));
+    }
+    buf_add_text(out, "],\"next\":");
+    if (found > count) {
+        struct buf position = {0};
+        write_position(&position, page, table, rows[count - 1], count);
+        write_cursor(out, buf_str(&position));
+        buf_free(&position);
+    } else {
+        buf_add_text(out, "null");
+    }
+    buf_add_char(out, '}');
+}

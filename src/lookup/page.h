@@ -1,0 +1,23 @@
+/* The list form's pages and cursors. Pure code.
+ *
+ * A cursor is base64url of "<rows so far>:<the last row's key>". Where that row has no key it is
+ * just the count, and the next page starts at that offset. */
+#pragma once
+
+#include "dimserve/store/store.h"
+
+struct page {
+    struct scan scan; /* for one row more than the page holds, which shows that there is a next */
+    size_t rows_before;
+};
+
+/* `cursor` has NULL data for the first page. The page points into the arena. */
+MUST_CHECK bool page_open(struct page *page, const struct table *table, struct conditions where,
+                          size_t limit, struct str cursor, struct arena *arena,
+                          struct error *error);
+/* Appends the answer, given what the scan found. `fields` may be NULL. */
+void page_write(struct buf *out, const struct page *page, const struct table *table,
+                struct row *const *rows, size_t found, const bool *fields);
+/* Moves on past a last row, the `count`th of its page. */
+void page_turn(struct page *page, const struct table *table, const struct row *last, size_t count,
+               struct arena *arena);

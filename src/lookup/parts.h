@@ -1,0 +1,16 @@
+/* The service's parts, for the other files of this folder. Fixed once it has started. */
+#pragma once
+
+#include "dimserve/cache/tracker.h"
+#include "dimserve/lookup/service.h"
+
+struct service {
+    const struct settings *settings;
+    struct catalog *catalog;
+    struct pool **pools; /* one for each store */
+    struct memory *memory;
+    struct evictor *evictor;
+    struct tracker *tracker; /* NULL without Redis */
+    struct ticker *keeper;   /* NULL without Redis */
+    struct chores *chores;
+};
