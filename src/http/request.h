@@ -62,6 +62,6 @@ void request_on_completed(void *context, struct MHD_Connection *mhd, void **requ
 /* Frees what it holds, when its connection ends. */
 void request_release(struct request *request);
 
-/* For a handler whose lookup is not ready. request_resume then has it answered. */
+/* For a handler whose lookup is not ready. request_resume, given the request, has it answered. */
 void request_park(struct request *request);
-void request_resume(void *request);
+void request_resume(void *context);
