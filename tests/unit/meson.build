@@ -9,6 +9,7 @@ unit_tests = {
   'row': model,
   'table': model,
   'value': model,
+  'memory': cache,
   'target': http,
 }
 
