@@ -144,8 +144,8 @@ static double cores_by_quota(void)
     if (!file)
         return INFINITY;
     char line[64];
-    char *period = fgets(line, sizeof line, file);
-    double quota = period ? strtod(line, &period) : 0;
+    char *period = line;
+    double quota = fgets(line, sizeof line, file) ? strtod(line, &period) : 0;
     (void)fclose(file);
     return quota > 0 ? ceil(quota / strtod(period, NULL)) : INFINITY;
 }
