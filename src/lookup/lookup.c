@@ -155,6 +155,7 @@ bool lookup_add(struct lookup *lookup, const struct condition *typed, size_t cou
             answer_locate(lookup, lookup->count, error);
             return false;
         }
+        error->kind = ERROR_NONE;
         slot->question.plan = PLAN_NO_MATCH;
         lookup->invalid++;
     }
