@@ -52,7 +52,7 @@ paths:
       summary: Look up one row, or a batch
       description: |
         An object is one lookup, to which conditions in the query are added. An array is a batch,
-        which takes neither `_limit` nor `_after`, and fails as a whole if any of it fails.
+        which takes no such conditions, `_limit` or `_after`, and fails as a whole if any of it does.
         The body is read as JSON whatever its `Content-Type`.
       security: [{}, { readToken: [] }, { adminToken: [] }]
       requestBody:
@@ -237,7 +237,7 @@ paths:
           description: Starting or draining.
           content:
             application/json:
-              schema: { type: object }
+              schema: { $ref: "#/components/schemas/Probe" }
 
   /metrics:
     get:
@@ -491,16 +491,21 @@ components:
     Status:
       type: string
       enum: [ok, degraded, down]
+    Unready:
+      type: string
+      enum: [starting, draining]
     Probe:
       type: object
       required: [status]
       properties:
-        status: { type: string }
+        status: { $ref: "#/components/schemas/Status" }
+        detail: { $ref: "#/components/schemas/Unready" }
     Health:
       type: object
       required: [status, checks]
       properties:
         status: { $ref: "#/components/schemas/Status" }
+        detail: { $ref: "#/components/schemas/Unready" }
         checks:
           type: object
           description: "`store`, `store:<name>` for each further store, and `redis` if it is set."

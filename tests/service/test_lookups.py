@@ -286,7 +286,11 @@ class TestErrors:
         assert refusal(response) == (405, "method_not_allowed")
         assert set(response.headers["Allow"].split(", ")) == allowed
 
-    def test_a_failure_is_a_503_and_never_a_miss(self, service, postgres_proxy):
+    def test_a_failure_is_a_503_and_never_a_miss(
+        self, postgres, postgres_proxy, redis, dim_user, start_service
+    ):
+        database = postgres.url_through(postgres_proxy)
+        service = start_service(database=database, redis=redis.url, deadline="1s")
         service.wait_for_tier("memory", "dim_user", id=1)
         with postgres_proxy.down():
             responses = [ask(service, form, "dim_user", 2) for form in FORMS]

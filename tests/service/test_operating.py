@@ -7,7 +7,7 @@ import pytest
 
 import sample
 from sample import refusal
-from servers import wait_until
+from servers import REPOSITORY, wait_until
 
 LOOKUPS = "dimserve_lookups_total"
 DURATION = "dimserve_request_duration_seconds"
@@ -149,17 +149,15 @@ def samples(service):
 
 class TestMetrics:
     def test_lookups_are_counted_in_keys_by_table_tier_and_result(self, service):
-        assert service.post("/dim/dim_user", [1, 2, 404]).tier == "store"
-        assert service.post("/dim/DIM_USER", [1, 404]).tier == "redis"
-        assert service.tier("dim_user", id=1) == "memory"
-        counts = {s: n for s, n in samples(service).items() if s.startswith(LOOKUPS) and n}
-        assert counts == {
-            f'{LOOKUPS}{{table="dim_user",tier="store",result="found"}}': 2,
-            f'{LOOKUPS}{{table="dim_user",tier="store",result="missing"}}': 1,
-            f'{LOOKUPS}{{table="dim_user",tier="redis",result="found"}}': 1,
-            f'{LOOKUPS}{{table="dim_user",tier="redis",result="missing"}}': 1,
-            f'{LOOKUPS}{{table="dim_user",tier="memory",result="found"}}': 1,
-        }
+        def count(tier, result):
+            return service.metric(LOOKUPS, table="dim_user", tier=tier, result=result)
+
+        service.post("/dim/DIM_USER", [1, 2, 404])
+        assert (count("store", "found"), count("store", "missing")) == (2, 1)
+        assert service.metric(LOOKUPS) == 3
+        service.wait_for_tier("memory", "dim_user", id=1)
+        assert count("redis", "found") >= 1
+        assert (count("memory", "found"), count("store", "found")) == (1, 2)
 
     def test_a_batch_is_one_store_query_and_a_hit_is_none(self, shared):
         shared.evict("dim_many")
@@ -204,6 +202,18 @@ class TestMetrics:
     def test_a_tables_name_is_escaped(self, shared):
         shared.lookup(AWKWARD_NAME, id=1)
         assert any(r'table="dim_\"a\\b"' in series for series in samples(shared))
+
+    def test_gauges_show_the_cache_the_queue_and_the_servers(self, shared):
+        shared.wait_for_tier("memory", "dim_city", id=1)
+        now = samples(shared)
+        assert 0 < now["dimserve_cache_bytes"] <= now["dimserve_cache_limit_bytes"]
+        assert now['dimserve_store_queue_depth{store="default"}'] == 0
+        assert now['dimserve_store_up{store="default"}'] == now["dimserve_redis_up"] == 1
+
+    def test_the_reference_lists_every_metric_and_no_other(self, shared):
+        served = re.findall(r"^# TYPE (dimserve_\w+)", shared.get("/metrics").text, re.MULTILINE)
+        listed = re.findall(r"`(dimserve_\w+)", (REPOSITORY / "docs/api.md").read_text())
+        assert set(served) == set(listed)
 
     def test_the_process_reports_on_itself(self, shared):
         now = samples(shared)

@@ -160,8 +160,9 @@ def test_a_row_spells_each_type_as_documented(shared, position):
 def test_every_tier_and_form_gives_the_same_bytes(shared):
     shared.evict("dim_types")
     row = shared.lookup("dim_types", id=1).text
-    for tier in ("redis", "memory"):
-        response = shared.lookup("dim_types", id=1)
-        assert (response.tier, response.text) == (tier, row)
+    response = shared.lookup("dim_types", id=1)
+    assert (response.tier, response.text) == ("redis", row)
+    shared.wait_for_tier("memory", "dim_types", id=1)
+    assert shared.lookup("dim_types", id=1).text == row
     assert shared.post("/dim/dim_types", [1]).text == f"[{row}]"
     assert row in shared.get("/dim/dim_types?id=1&_limit=1").text
