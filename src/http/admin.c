@@ -3,23 +3,24 @@
 #include "dimserve/lookup/evict.h"
 #include "query.h"
 
-static void reply_evicted(struct request *request, size_t count)
+static bool reply_evicted(struct request *request, size_t count)
 {
     reply_json(request, MHD_HTTP_OK, json_pack("{s:I}", "evicted", (json_int_t)count));
+    return true;
 }
 
-void admin_evict_all(struct request *request)
+bool admin_evict_all(struct request *request)
 {
     size_t evicted = 0;
     /* Whoever sends conditions does not mean to empty the whole cache. */
     if (request->target.argument_count)
-        error_set(&request->error, ERROR_BAD_REQUEST,
-                  "conditions need a table: /admin/cache/TABLE?column=value");
-    else if (evict_all(request->http->site->service, &evicted, &request->error))
-        reply_evicted(request, evicted);
+        return fail(&request->error, ERROR_BAD_REQUEST,
+                    "conditions need a table: /admin/cache/TABLE?column=value");
+    return evict_all(request->http->site->service, &evicted, &request->error) &&
+           reply_evicted(request, evicted);
 }
 
-void admin_evict_in_table(struct request *request)
+bool admin_evict_in_table(struct request *request)
 {
     struct service *service = request->http->site->service;
     struct table *table = request->table;
@@ -27,10 +28,10 @@ void admin_evict_in_table(struct request *request)
     struct typed_conditions typed = {0};
     for (size_t i = 0; i < request->target.argument_count; i++)
         if (!typed_add_argument(&typed, table, &request->target.arguments[i], error))
-            return;
+            return false;
 
     size_t evicted = 0;
-    if (typed.count ? evict_where(service, table, typed.at, typed.count, &evicted, error)
-                    : evict_table(service, table, &evicted, error))
-        reply_evicted(request, evicted);
+    bool done = typed.count ? evict_where(service, table, typed.at, typed.count, &evicted, error)
+                            : evict_table(service, table, &evicted, error);
+    return done && reply_evicted(request, evicted);
 }

@@ -3,5 +3,5 @@
 
 #include "request.h"
 
-void admin_evict_all(struct request *request);
-void admin_evict_in_table(struct request *request);
+bool admin_evict_all(struct request *request);
+bool admin_evict_in_table(struct request *request);

@@ -23,18 +23,20 @@ static void start_lookup(struct request *request)
         request_park(request);
 }
 
-static void look_up_one(struct request *request, const struct query *query)
+static bool look_up_one(struct request *request, const struct query *query)
 {
     open_lookup(request, query);
-    if (lookup_add(request->lookup, query->conditions.at, query->conditions.count, &request->error))
-        start_lookup(request);
+    if (!lookup_add(request->lookup, query->conditions.at, query->conditions.count,
+                    &request->error))
+        return false;
+    start_lookup(request);
+    return true;
 }
 
-void dim_by_query(struct request *request)
+bool dim_by_query(struct request *request)
 {
     struct query query;
-    if (read_query(request, &query))
-        look_up_one(request, &query);
+    return read_query(request, &query) && look_up_one(request, &query);
 }
 
 static bool add_key_from_path(struct request *request, struct typed_conditions *conditions)
@@ -55,13 +57,13 @@ static bool add_key_from_path(struct request *request, struct typed_conditions *
     return true;
 }
 
-void dim_by_path(struct request *request)
+bool dim_by_path(struct request *request)
 {
     struct query query;
     if (!read_query(request, &query) || !add_key_from_path(request, &query.conditions))
-        return;
+        return false;
     query.miss_is_error = true;
-    look_up_one(request, &query);
+    return look_up_one(request, &query);
 }
 
 static bool make_batch(struct query *query, struct error *error)
@@ -75,19 +77,20 @@ static bool make_batch(struct query *query, struct error *error)
     return true;
 }
 
-void dim_by_body(struct request *request)
+bool dim_by_body(struct request *request)
 {
     struct query query;
     if (!read_query(request, &query))
-        return;
+        return false;
     if (body_is_batch(buf_str(&request->body)) && !make_batch(&query, &request->error))
-        return;
+        return false;
     open_lookup(request, &query);
     bool added =
         body_read(&request->body, request->table, &query, request->lookup, &request->error);
     intake_drop_body(request);
     if (added)
         start_lookup(request);
+    return added;
 }
 
 /* The body stays the lookup's, which lives until the request is completed. */

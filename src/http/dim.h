@@ -3,9 +3,9 @@
 
 #include "request.h"
 
-void dim_by_query(struct request *request);
-void dim_by_path(struct request *request);
-void dim_by_body(struct request *request);
+bool dim_by_query(struct request *request);
+bool dim_by_path(struct request *request);
+bool dim_by_body(struct request *request);
 
 /* Makes the reply, once the lookup that one of those started has its answer. */
 void dim_conclude(struct request *request);

@@ -75,6 +75,13 @@ void request_resume(void *context)
     loop_defer(request->http->loop, &request->http->run);
 }
 
+/* A call that succeeds may still have written to the error, as for a value that it forgave. */
+static void run_handler(struct request *request)
+{
+    if (request->route->handle(request))
+        request->error.kind = ERROR_NONE;
+}
+
 static void end_chore(struct task *task)
 {
     struct request *request = CONTAINER_OF(task, struct request, task);
@@ -86,7 +93,7 @@ static void end_chore(struct task *task)
 static void run_chore(struct task *task)
 {
     struct request *request = CONTAINER_OF(task, struct request, task);
-    request->route->handle(request);
+    run_handler(request);
     request->task = (struct task){end_chore};
     loop_post(request->http->loop, &request->task);
 }
@@ -118,7 +125,7 @@ static void dispatch(struct request *request)
     if (request->route->kind == ROUTE_CHORE)
         start_chore(request);
     else
-        request->route->handle(request);
+        run_handler(request);
 }
 
 static enum MHD_Result answer(struct request *request)

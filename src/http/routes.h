@@ -21,8 +21,9 @@ struct route {
     const char *path;
     enum access access;
     enum route_kind kind;
-    /* Gets the whole request, with request->table found. Sets request->error or request->reply. */
-    void (*handle)(struct request *request);
+    /* Gets the whole request, with request->table found. Fills request->reply, or fails with
+     * request->error. */
+    bool (*handle)(struct request *request);
 };
 
 /* Sets request->route and request->table_name, or else request->error. */

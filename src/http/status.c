@@ -72,7 +72,7 @@ static void reply_health(struct request *request, enum health health, const char
                          "checks", checks));
 }
 
-void status_health(struct request *request)
+bool status_health(struct request *request)
 {
     const struct site *site = request->http->site;
     struct checks checks = {.by_name = json_object(), .all_ok = true};
@@ -84,17 +84,20 @@ void status_health(struct request *request)
     enum health serving = checks.all_ok ? HEALTH_OK : HEALTH_DEGRADED;
     reply_health(request, unready || !checks.any_answers ? HEALTH_DOWN : serving, unready,
                  checks.by_name);
+    return true;
 }
 
-void status_live(struct request *request)
+bool status_live(struct request *request)
 {
     reply_health(request, HEALTH_OK, NULL, NULL);
+    return true;
 }
 
-void status_ready(struct request *request)
+bool status_ready(struct request *request)
 {
     const char *unready = why_unready(request->http->site);
     reply_health(request, unready ? HEALTH_DOWN : HEALTH_OK, unready, NULL);
+    return true;
 }
 
 static void write_connections(struct buf *out, const struct site *site)
@@ -108,7 +111,7 @@ static void write_connections(struct buf *out, const struct site *site)
     }
 }
 
-void status_metrics(struct request *request)
+bool status_metrics(struct request *request)
 {
     const struct site *site = request->http->site;
     struct buf *out = &request->reply.owned;
@@ -118,11 +121,13 @@ void status_metrics(struct request *request)
     metrics_write_gauge(out, "dimserve_request_body_bytes", "Bytes held of large request bodies.",
                         (double)atomic_load(&site->body_bytes));
     reply_owned(request, MHD_HTTP_OK, "text/plain; version=0.0.4; charset=utf-8");
+    return true;
 }
 
-void status_openapi(struct request *request)
+bool status_openapi(struct request *request)
 {
     request->reply.status = MHD_HTTP_OK;
     request->reply.content_type = "application/yaml";
     request->reply.body = (struct str){(const char *)openapi_yaml, openapi_yaml_len};
+    return true;
 }

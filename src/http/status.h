@@ -3,8 +3,8 @@
 
 #include "request.h"
 
-void status_health(struct request *request);
-void status_live(struct request *request);
-void status_ready(struct request *request);
-void status_metrics(struct request *request);
-void status_openapi(struct request *request);
+bool status_health(struct request *request);
+bool status_live(struct request *request);
+bool status_ready(struct request *request);
+bool status_metrics(struct request *request);
+bool status_openapi(struct request *request);

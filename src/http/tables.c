@@ -60,24 +60,24 @@ static json_t *describe_table(const struct settings *settings, const struct tabl
     return about;
 }
 
-void tables_list(struct request *request)
+bool tables_list(struct request *request)
 {
     const struct site *site = request->http->site;
     struct catalog *catalog = service_catalog(site->service);
     /* An empty list would say that there are no tables. */
-    if (!catalog_loaded(catalog, DEFAULT_STORE)) {
-        error_set(&request->error, ERROR_UNREACHABLE, "the store has not been reached yet");
-        return;
-    }
+    if (!catalog_loaded(catalog, DEFAULT_STORE))
+        return fail(&request->error, ERROR_UNREACHABLE, "the store has not been reached yet");
     struct tableset *set = catalog_tables(catalog);
     json_t *tables = json_array();
     for (size_t i = 0; i < tableset_count(set); i++)
         json_array_append_new(tables, describe_table(site->settings, tableset_at(set, i)));
     tableset_unref(set);
     reply_json(request, MHD_HTTP_OK, json_pack("{s:o}", "tables", tables));
+    return true;
 }
 
-void tables_describe(struct request *request)
+bool tables_describe(struct request *request)
 {
     reply_json(request, MHD_HTTP_OK, describe_table(request->http->site->settings, request->table));
+    return true;
 }

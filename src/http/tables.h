@@ -3,5 +3,5 @@
 
 #include "request.h"
 
-void tables_list(struct request *request);
-void tables_describe(struct request *request);
+bool tables_list(struct request *request);
+bool tables_describe(struct request *request);

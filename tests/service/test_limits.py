@@ -182,7 +182,8 @@ def test_large_bodies_share_a_budget_that_small_ones_do_not_need(alone):
     with contextlib.ExitStack() as stack:
         for _ in range(16):
             stack.enter_context(alone.connect()).sendall(post(b" " * 16 * MIB)[:-1])
-        wait_until(lambda: alone.metric("dimserve_request_body_bytes") > 255.9 * MIB, "the uploads")
+        held = 16 * (16 * MIB - 1)
+        wait_until(lambda: alone.metric("dimserve_request_body_bytes") == held, "the uploads")
         refused = alone.post("/dim/dim_word", large)
         assert refusal(refused) == UNAVAILABLE
         assert refused.headers["Retry-After"]
