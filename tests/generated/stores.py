@@ -1,0 +1,156 @@
+"""How each store declares, writes and selects the kinds of column.
+
+To put a further store under the property test, add a subclass of Store, and name it in STORES by
+the fixture that gives its database.
+"""
+
+import json
+import uuid
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import ClassVar
+
+from psycopg.types.json import Jsonb
+
+
+class Store:
+    """Plain SQL over a database of tests/servers. Rows and conditions are {Column: value}."""
+
+    types: ClassVar[dict]  # the store's type for each kind that it has
+
+    def __init__(self, database):
+        self.database = database
+
+    def quote(self, name):
+        return '"{}"'.format(name.replace('"', '""'))
+
+    def placeholder(self, column):
+        return "?"
+
+    def to_driver(self, kind, value):
+        return value
+
+    def from_driver(self, kind, value):
+        return value
+
+    def create(self, table):
+        columns = [f"{self.quote(c.name)} {self.types[c.kind_name]}" for c in table.columns]
+        definition = ", ".join([*columns, f"PRIMARY KEY ({self._names(table.key)})"])
+        self.database.execute(f"CREATE TABLE {self.quote(table.name)} ({definition})", [])
+
+    def insert(self, table, row):
+        values = ", ".join(map(self.placeholder, row))
+        sql = f"INSERT INTO {self.quote(table.name)} ({self._names(row)}) VALUES ({values})"
+        self.database.execute(sql, self._bound(row))
+
+    def update(self, table, key, changes):
+        sql = f"UPDATE {self.quote(table.name)} SET {self._equal(changes, ', ')}"
+        self.database.execute(f"{sql} WHERE {self._equal(key)}", self._bound(changes, key))
+
+    def delete(self, table, key):
+        sql = f"DELETE FROM {self.quote(table.name)} WHERE {self._equal(key)}"
+        self.database.execute(sql, self._bound(key))
+
+    def select(self, table, conditions):
+        """The store's own answer, in key order: for each row, what its JSON should parse to."""
+        sql = f"SELECT * FROM {self.quote(table.name)} WHERE {self._equal(conditions)}"
+        rows = self.database.query(
+            f"{sql} ORDER BY {self._names(table.key)}", self._bound(conditions)
+        )
+        return [
+            {c.name: self._as_json(c, value) for c, value in zip(table.columns, row, strict=True)}
+            for row in rows
+        ]
+
+    def _as_json(self, column, value):
+        if value is None:
+            return None
+        return column.kind.as_json(self.from_driver(column.kind_name, value))
+
+    def _names(self, columns):
+        return ", ".join(self.quote(column.name) for column in columns)
+
+    def _equal(self, columns, joint=" AND "):
+        return joint.join(f"{self.quote(c.name)} = {self.placeholder(c)}" for c in columns)
+
+    def _bound(self, *rows):
+        return [
+            None if value is None else self.to_driver(column.kind_name, value)
+            for row in rows
+            for column, value in row.items()
+        ]
+
+
+class Postgres(Store):
+    types: ClassVar = {
+        "boolean": "boolean",
+        "int16": "smallint",
+        "int32": "integer",
+        "int64": "bigint",
+        "money": "numeric(12, 2)",
+        "decimal": "numeric",
+        "float32": "real",
+        "float64": "double precision",
+        "text": "text",
+        "varchar": "varchar(40)",
+        "char": "char(6)",
+        "uuid": "uuid",
+        "date": "date",
+        "time": "time",
+        "timestamp": "timestamp",
+        "timestamp_tz": "timestamptz",
+        "binary": "bytea",
+        "json": "jsonb",
+        "integers": "bigint[]",
+        "texts": "text[]",
+        "address": "inet",
+    }
+
+    def quote(self, name):
+        return super().quote(name).replace("%", "%%")
+
+    def placeholder(self, column):
+        return f"CAST(%s AS {self.types[column.kind_name]})"
+
+    def to_driver(self, kind, value):
+        return Jsonb(value) if kind == "json" else value
+
+
+class Sqlite(Store):
+    types: ClassVar = {
+        "boolean": "BOOLEAN",
+        "int32": "INT",
+        "int64": "INTEGER",
+        "money": "DECIMAL(12, 2)",
+        "float64": "REAL",
+        "text": "TEXT",
+        "varchar": "VARCHAR(40)",
+        "uuid": "UUID",
+        "date": "DATE",
+        "time": "TIME",
+        "timestamp": "TIMESTAMP",
+        "timestamp_tz": "TIMESTAMPTZ",
+        "binary": "BLOB",
+        "json": "JSON",
+    }
+
+    # SQLite has none of these types, so each is written as programs commonly do, and read back.
+    _STAND_INS: ClassVar = {
+        "boolean": (int, bool),
+        "money": (float, lambda number: Decimal(f"{number:.2f}")),
+        "uuid": (str, uuid.UUID),
+        "date": (str, date.fromisoformat),
+        "time": (str, time.fromisoformat),
+        "timestamp": (str, datetime.fromisoformat),
+        "timestamp_tz": (datetime.isoformat, datetime.fromisoformat),
+        "json": (json.dumps, json.loads),
+    }
+
+    def to_driver(self, kind, value):
+        return self._STAND_INS[kind][0](value) if kind in self._STAND_INS else value
+
+    def from_driver(self, kind, value):
+        return self._STAND_INS[kind][1](value) if kind in self._STAND_INS else value
+
+
+STORES = {"postgres": Postgres, "sqlite": Sqlite}
