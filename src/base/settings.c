@@ -65,6 +65,8 @@ static const struct setting schema[] = {
     {"database", &setting_database, TOP(stores), "sqlite:dimserve.db", "DIMSERVE_DATABASE"},
     {"redis", &setting_redis, TOP(redis), "", "DIMSERVE_REDIS"},
     {"expose", &setting_names, TOP(expose), "dim_*"},
+    {"follow", &setting_boolean, TOP(follow), "false"},
+    {"follow_slot", &setting_name, TOP(follow_slot), "dimserve"},
     {"deadline", &setting_timeout, TOP(deadline), "3s"},
     {"drain", &setting_duration, TOP(drain), "0s"},
     {"admin_token", &setting_token, TOP(admin_token), "", "DIMSERVE_ADMIN_TOKEN"},

@@ -8,6 +8,7 @@ cache_sources = files(
   'keyspace.c',
   'link.c',
   'memory.c',
+  'note.c',
   'protocol.c',
   'remote.c',
   'tracker.c',

@@ -3,6 +3,8 @@ lookup_sources = files(
   'answer.c',
   'chores.c',
   'evict.c',
+  'evictions.c',
+  'following.c',
   'lookup.c',
   'page.c',
   'parking.c',

@@ -13,4 +13,11 @@ struct service {
     struct tracker *tracker; /* NULL without Redis */
     struct ticker *keeper;   /* NULL without Redis */
     struct chores *chores;
+    struct following *following;
 };
+
+/* following.c */
+struct following *following_new(const struct settings *settings);
+void following_free(struct following *following);
+/* Takes over what another instance vouches for. Blocks; from one thread only. */
+void following_listen(struct service *service);

@@ -30,8 +30,11 @@ static void evict_store(void *context, size_t store)
 static void keep_redis(void *context)
 {
     struct service *service = context;
-    if (tracker_alive(service->tracker, clock_now()))
-        evictor_repay(service->evictor);
+    if (!tracker_alive(service->tracker, clock_now()))
+        return;
+    evictor_repay(service->evictor);
+    if (service->settings->follow)
+        following_listen(service);
 }
 
 static bool start_redis(struct service *service, struct error *error)
@@ -53,6 +56,7 @@ struct service *service_start(const struct settings *settings, struct error *err
     service->memory = memory_new(settings->cache.memory);
     service->evictor = evictor_new(settings, service->memory);
     service->chores = chores_new();
+    service->following = following_new(settings);
     service->catalog = catalog_new(settings, error);
     if (!service->catalog || !catalog_load(service->catalog, error) ||
         !start_redis(service, error)) {
@@ -79,6 +83,7 @@ void service_stop(struct service *service)
         ticker_stop(service->keeper);
     if (service->tracker)
         tracker_stop(service->tracker);
+    following_free(service->following);
     evictor_free(service->evictor);
     memory_free(service->memory);
     free(service);

@@ -22,9 +22,10 @@ static enum store_state store_state_of(const struct lookup *lookup)
     return catalog_state(lookup->owner->service->catalog, lookup->table->store);
 }
 
-static bool redis_ready(const struct lookup *lookup)
+static bool redis_ready(const struct lookup *lookup, enum step step)
 {
-    return lookup->trust.redis && remote_ready(lookup->owner->remote, lookup->trust.now);
+    return (lookup->trust.redis || (step == STEP_REDIS && lookup->trust.redis_stale)) &&
+           remote_ready(lookup->owner->remote, lookup->trust.now);
 }
 
 static void move_all(struct lookup *lookup, enum step from, enum step to)
@@ -103,7 +104,7 @@ static struct parked *parked_of(struct remote_call *call)
 /* Slots that Redis does not answer for go on to the store without it. */
 static struct parked *begin_call(struct lookup *lookup, enum step step)
 {
-    if (!redis_ready(lookup)) {
+    if (!redis_ready(lookup, step)) {
         move_all(lookup, step, STEP_STORE);
         return NULL;
     }
@@ -169,13 +170,22 @@ static void on_entry(struct remote_call *call, size_t index, const struct entry 
     slot_move(lookup, slot, STEP_LEASE);
 }
 
+static void on_stale_entry(struct remote_call *call, size_t index, const struct entry *entry)
+{
+    struct parked *parked = parked_of(call);
+    struct lookup *lookup = parked->lookup;
+    if (entry->kind == ENTRY_VALUE && entry->value.data && lookup->held_bytes <= MAX_ANSWER_BYTES)
+        slot_learn(lookup, parked->batch[index], arena_copy(&lookup->arena, entry->value),
+                   TIER_STALE);
+}
+
 static void read_redis(struct lookup *lookup)
 {
     struct parked *parked = begin_call(lookup, STEP_REDIS);
     if (!parked)
         return;
     parked->sent_at_wall = clock_wall();
-    parked->call.on_entry = on_entry;
+    parked->call.on_entry = lookup->trust.redis ? on_entry : on_stale_entry;
     parked->call.on_done = on_call_done;
     remote_read(lookup->owner->remote, &parked->call);
 }
@@ -255,7 +265,7 @@ static void take_read(struct lookup *lookup, struct slot *slot, const struct rea
     if (slot->read_at && slot->stage != STAGE_UNCACHED)
         put_in_memory(lookup, slot, slot->value, slot->read_at,
                       slot->read_at + slot_life(lookup, slot, slot->value.data),
-                      lookup->owner->remote == NULL);
+                      lookup->trust.store_reads_watched);
     after_store(lookup, slot);
 }
 
@@ -359,7 +369,7 @@ static void on_fill_done(struct remote_call *call)
 
 static void fill_redis(struct lookup *lookup)
 {
-    if (!redis_ready(lookup)) {
+    if (!redis_ready(lookup, STEP_FILL)) {
         after_fills(lookup);
         return;
     }

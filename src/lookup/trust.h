@@ -11,18 +11,22 @@
 struct trust {
     usec_t now;
     uint32_t fingerprint;
-    struct watch watch; /* vouches for the watched entries */
-    bool redis;         /* may be read and filled, if it can be reached */
+    struct watch watch;       /* vouches for the watched entries */
+    bool store_reads_watched; /* there is no Redis, so every eviction is made in our own memory */
+    bool redis;               /* may be read and filled, if it can be reached */
+    bool redis_stale;         /* may only be read, and its rows stand in for a store that is away */
     usec_t stale_if_error;
 };
 
 struct trust trust_now(const struct service *service, const struct table *table, usec_t now);
 
-/* The earliest that a store read still under way may have begun, for its row to count as fresh.
- * Past Redis it is unwatched; without Redis, its ticket tells. */
+/* The earliest that a store read still under way may have begun, for its row to count as fresh. */
 static inline usec_t trust_oldest_read(const struct trust *trust)
 {
-    return trust->watch.until == NEVER ? 0 : trust->now - UNVOUCHED_LIFE;
+    usec_t unvouched = trust->now - UNVOUCHED_LIFE;
+    return trust->store_reads_watched && trust->now < trust->watch.until
+               ? usec_min(trust->watch.since, unvouched)
+               : unvouched;
 }
 
 /* Until when something has vouched for the entry. */

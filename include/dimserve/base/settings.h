@@ -48,6 +48,8 @@ struct settings {
     bool database_given; /* by file, environment or flag */
     struct redis_settings redis;
     struct name_list expose;
+    bool follow;
+    char *follow_slot;
     usec_t deadline;
     usec_t drain;
     char *admin_token; /* "" when unset */

@@ -17,3 +17,19 @@ MUST_CHECK bool evict_table(struct service *service, const struct table *table, 
 MUST_CHECK bool evict_where(struct service *service, struct table *table,
                             const struct condition *typed, size_t count, size_t *evicted,
                             struct error *error);
+
+/* Gathers the evictions that changed rows call for, to make them in bulk. One thread at a time. */
+struct evictions *evictions_new(struct service *service);
+/* Forgets what was not flushed. */
+void evictions_free(struct evictions *evictions);
+
+/* A row as it was before a change, or as it is after. `values` has an element for each of the
+ * table's columns: its canonical text, or NULL data where it is NULL or `unknown` is set. `unknown`
+ * may be NULL. Adds the row, and with `is_new` each lookup by an index's leading columns that the
+ * row may now answer. Where a value that either needs is unknown, it adds the whole table. */
+void evictions_add_row(struct evictions *evictions, struct table *table, const struct str *values,
+                       const bool *unknown, bool is_new);
+void evictions_add_table(struct evictions *evictions, struct table *table);
+/* Makes them all. Their memory is bounded: past a limit, a table's keys give way to a sweep of it.
+ */
+MUST_CHECK bool evictions_flush(struct evictions *evictions, struct error *error);

@@ -89,6 +89,13 @@ struct table {
      * types. The same on every instance. A cache entry with another one reads as absent. */
     uint64_t fingerprint;
     struct table_metrics *metrics;
+
+    /* Its changes come by replication, and what is cached of it is believed only while they do. */
+    bool followed;
+    /* The only part that changes, kept by lookup/following.c: reads begun at `vouched_since` or
+     * later have had their evictions in good time, if it is not yet `vouched_until`. */
+    _Atomic usec_t vouched_since;
+    _Atomic usec_t vouched_until;
 };
 
 /* A driver builds a table with these and fills in the rest of its part. Strings are copied. */

@@ -1,0 +1,178 @@
+#include <stdlib.h>
+
+#include "dimserve/lookup/evict.h"
+#include "parts.h"
+
+/* A sweep reads all of Redis's keys, so it pays only for many. */
+#define MAX_KEY_BYTES (8 * MIB)
+
+/* What one table needs. */
+struct due {
+    struct table *table;
+    bool sweep;
+    struct buf keys; /* of struct str */
+    struct arena arena;
+    size_t bytes;
+    struct due *next;
+};
+
+struct evictions {
+    struct service *service;
+    struct due *due;
+    size_t bytes;
+    struct buf key;
+};
+
+struct evictions *evictions_new(struct service *service)
+{
+    struct evictions *evictions = xcalloc(1, sizeof *evictions);
+    evictions->service = service;
+    return evictions;
+}
+
+static void drop_keys(struct evictions *evictions, struct due *due)
+{
+    buf_free(&due->keys);
+    arena_free(&due->arena);
+    evictions->bytes -= due->bytes;
+    due->bytes = 0;
+}
+
+static void drop_first(struct evictions *evictions)
+{
+    struct due *due = evictions->due;
+    evictions->due = due->next;
+    drop_keys(evictions, due);
+    table_unref(due->table);
+    free(due);
+}
+
+void evictions_free(struct evictions *evictions)
+{
+    while (evictions->due)
+        drop_first(evictions);
+    buf_free(&evictions->key);
+    free(evictions);
+}
+
+static struct due *due_for(struct evictions *evictions, struct table *table)
+{
+    for (struct due *due = evictions->due; due; due = due->next)
+        if (due->table == table)
+            return due;
+    struct due *due = xmalloc(sizeof *due);
+    *due = (struct due){table_ref(table), .next = evictions->due};
+    evictions->due = due;
+    return due;
+}
+
+void evictions_add_table(struct evictions *evictions, struct table *table)
+{
+    struct due *due = due_for(evictions, table);
+    due->sweep = true;
+    drop_keys(evictions, due);
+}
+
+static void keep_key(struct evictions *evictions, struct due *due)
+{
+    if (evictions->key.len > MAX_CACHE_KEY_BYTES)
+        return;
+    struct str key = arena_copy(&due->arena, buf_str(&evictions->key));
+    buf_add(&due->keys, &key, sizeof key);
+    due->bytes += key.len + sizeof key;
+    evictions->bytes += key.len + sizeof key;
+}
+
+enum part {
+    PART_VALUE,
+    PART_NULL, /* which no lookup matches */
+    PART_UNKNOWN,
+};
+
+/* Keeps the conditions in the order of their columns. */
+static enum part add_condition(struct conditions *conditions, uint16_t column,
+                               const struct str *values, const bool *unknown)
+{
+    if (!values[column].data)
+        return unknown && unknown[column] ? PART_UNKNOWN : PART_NULL;
+    size_t at = conditions->count++;
+    for (; at > 0 && conditions->at[at - 1].column > column; at--)
+        conditions->at[at] = conditions->at[at - 1];
+    conditions->at[at] = (struct condition){column, values[column]};
+    return PART_VALUE;
+}
+
+static void add_searches(struct evictions *evictions, struct due *due,
+                         const struct column_list *columns, const struct str *values,
+                         const bool *unknown)
+{
+    const struct table *table = due->table;
+    struct condition room[MAX_CONDITIONS];
+    struct conditions leading = {room};
+    for (size_t i = 0; i < columns->count && !due->sweep; i++) {
+        if (!table->columns[columns->at[i]].exact)
+            return;
+        enum part part = add_condition(&leading, columns->at[i], values, unknown);
+        due->sweep = part == PART_UNKNOWN;
+        if (part != PART_VALUE || conditions_cover_key(table, leading))
+            return;
+        evictions->key.len = 0;
+        key_write_search(&evictions->key, table, leading);
+        keep_key(evictions, due);
+    }
+}
+
+static void add_key(struct evictions *evictions, struct due *due, const struct str *values,
+                    const bool *unknown)
+{
+    const struct table *table = due->table;
+    struct condition room[MAX_CONDITIONS];
+    struct conditions key = {room};
+    for (size_t i = 0; i < table->key.count; i++) {
+        enum part part = add_condition(&key, table->key.at[i], values, unknown);
+        due->sweep = part == PART_UNKNOWN;
+        if (part != PART_VALUE)
+            return;
+    }
+    evictions->key.len = 0;
+    buf_add_str(&evictions->key, table->key_prefix);
+    key_write(&evictions->key, table, key);
+    keep_key(evictions, due);
+}
+
+void evictions_add_row(struct evictions *evictions, struct table *table, const struct str *values,
+                       const bool *unknown, bool is_new)
+{
+    if (!table->cached)
+        return;
+    struct due *due = due_for(evictions, table);
+    if (due->sweep)
+        return;
+    add_key(evictions, due, values, unknown);
+    if (is_new)
+        add_searches(evictions, due, &table->key, values, unknown);
+    for (size_t i = 0; is_new && i < table->index_count; i++)
+        add_searches(evictions, due, &table->indexes[i].columns, values, unknown);
+    if (due->sweep || evictions->bytes > MAX_KEY_BYTES)
+        evictions_add_table(evictions, table);
+}
+
+static bool flush_table(struct evictor *evictor, const struct due *due, struct error *error)
+{
+    size_t evicted = 0;
+    if (due->sweep)
+        return evictor_sweep(evictor, due->table, &evicted, error);
+    return evictor_keys(evictor, (const struct str *)due->keys.data,
+                        due->keys.len / sizeof(struct str), &evicted, error);
+}
+
+/* It goes on after a failure, so that memory is cleared of the rest and Redis is owed them. */
+bool evictions_flush(struct evictions *evictions, struct error *error)
+{
+    bool ok = true;
+    while (evictions->due) {
+        ok &= flush_table(evictions->service->evictor, evictions->due, error);
+        drop_first(evictions);
+    }
+    return ok;
+}
