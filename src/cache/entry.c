@@ -32,7 +32,8 @@ static usec_t read_time(const char *hex)
 static void write_head(char *head, uint64_t seal, struct str key, struct str entry)
 {
     uint64_t seed = XXH3_64bits_withSeed(key.data, key.len, seal);
-    memcpy(head, entry.len > ENTRY_HEADER_LEN ? ENTRY_FOUND_MARK : ENTRY_MISS_MARK, MARK_LEN);
+    struct str mark = entry.len > ENTRY_HEADER_LEN ? STR(ENTRY_FOUND_MARK) : STR(ENTRY_MISS_MARK);
+    memcpy(head, mark.data, mark.len);
     write_hex(head + MARK_LEN,
               XXH3_64bits_withSeed(entry.data + TIME_AT, entry.len - TIME_AT, seed), CHECK_BYTES);
 }

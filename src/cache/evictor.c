@@ -24,9 +24,20 @@ struct debts {
     bool everything;
 };
 
+/* What to evict: some keys, or what a sweep finds. */
+struct target {
+    const struct str *keys;
+    size_t count;
+    bool sweep; /* of the stem in keys[0] */
+    /* Narrows a sweep to the rows that meet the conditions. */
+    const struct table *table;
+    struct conditions where;
+};
+
 /* A connection on loan to one call. */
 struct line {
     struct connection connection;
+    const struct target *target;
     size_t deleted;
     struct line *next;
 };
@@ -37,7 +48,6 @@ struct evictor {
     struct memory *memory;
 
     pthread_mutex_t lock; /* guards what follows */
-    struct memory_reader *reader;
     struct line *idle;
     struct debts debts;
     usec_t hung_until; /* so that a hung Redis does not cost every caller a time-out */
@@ -55,7 +65,6 @@ struct evictor *evictor_new(const struct settings *settings, struct memory *memo
     struct evictor *evictor = xcalloc_aligned(1, sizeof *evictor);
     evictor->settings = settings;
     evictor->memory = memory;
-    evictor->reader = memory_reader_new(memory);
     pthread_mutex_init(&evictor->lock, NULL);
     return evictor;
 }
@@ -145,35 +154,81 @@ static bool delete_keys(void *context, const struct str *keys, size_t count, str
     return true;
 }
 
-/* Deletes the keys, or with `sweep` all that belongs to the one stem; or else owes them. */
-static bool tell_redis(struct evictor *evictor, const struct str *names, size_t count, bool sweep,
-                       size_t *deleted, struct error *error)
+/* A lease may be about to become such a row. */
+static bool may_match(const struct target *target, struct str stored)
+{
+    if (stored.len > ENTRY_HEADER_LEN && str_starts_with(stored, STR(ENTRY_FOUND_MARK)))
+        return row_matches(target->table, str_skip(stored, ENTRY_HEADER_LEN), target->where);
+    return stored.len == ENTRY_LEASE_LEN;
+}
+
+static bool delete_matching(void *context, const struct str *keys, size_t count,
+                            struct error *error)
+{
+    struct line *line = context;
+    redisReply *reply = keyspace_call(&line->connection, "MGET", keys, count, error);
+    if (!reply)
+        return false;
+    struct str *matching = xcalloc(count, sizeof *matching);
+    size_t found = 0;
+    for (size_t i = 0; i < size_min(count, reply->elements); i++)
+        if (may_match(line->target, reply_str(reply->element[i])))
+            matching[found++] = keys[i];
+    freeReplyObject(reply);
+    bool ok = delete_keys(line, matching, found, error);
+    free(matching);
+    return ok;
+}
+
+static bool delete_target(struct line *line, const char *prefix, struct error *error)
+{
+    const struct target *target = line->target;
+    if (!target->sweep)
+        return delete_keys(line, target->keys, target->count, error);
+    return keyspace_walk(&line->connection, prefix, target->keys[0],
+                         target->table ? ROW_KEYS : ALL_KEYS,
+                         target->table ? delete_matching : delete_keys, line, error);
+}
+
+/* What it cannot delete, it owes. */
+static bool tell_redis(struct evictor *evictor, const struct target *target, size_t *deleted,
+                       struct error *error)
 {
     struct line *line = borrow_line(evictor, error);
     if (line) {
-        bool ok = sweep ? keyspace_walk(&line->connection, evictor->settings->cache.prefix, *names,
-                                        ALL_KEYS, delete_keys, line, error)
-                        : delete_keys(line, names, count, error);
+        line->target = target;
+        bool ok = delete_target(line, evictor->settings->cache.prefix, error);
         *deleted = line->deleted;
         if (return_line(evictor, line, ok, error))
             return true;
     }
-    for (size_t i = 0; i < count; i++)
-        owe(evictor, names[i], sweep);
+    for (size_t i = 0; i < target->count; i++)
+        owe(evictor, target->keys[i], target->sweep);
     return fail(error, error->kind, "Redis could not be told of the eviction: %s", error->message);
 }
 
-static bool evict(struct evictor *evictor, const struct str *names, size_t count, bool sweep,
-                  size_t *evicted, struct error *error)
+static bool is_swept(const void *context, struct str key, struct str value)
+{
+    const struct target *target = context;
+    struct str stem = target->keys[0];
+    if (target->table)
+        return str_starts_with(key, target->table->key_prefix) && value.data &&
+               row_matches(target->table, value, target->where);
+    return stem.len == 0 || (key.len > stem.len && str_starts_with(key, stem) &&
+                             strchr(ALL_KEYS, key.data[stem.len]));
+}
+
+static bool evict(struct evictor *evictor, const struct target *target, size_t *evicted,
+                  struct error *error)
 {
     bool has_redis = evictor->settings->redis.host != NULL;
     size_t from_redis = 0;
-    bool told = !has_redis || tell_redis(evictor, names, count, sweep, &from_redis, error);
+    bool told = !has_redis || tell_redis(evictor, target, &from_redis, error);
 
     size_t from_memory = 0;
-    for (size_t i = 0; i < count; i++)
-        from_memory += sweep ? memory_evict_stem(evictor->memory, names[i], ALL_KEYS)
-                             : memory_evict(evictor->memory, names[i]);
+    for (size_t i = 0; i < target->count; i++)
+        from_memory += target->sweep ? memory_sweep(evictor->memory, is_swept, target)
+                                     : memory_evict(evictor->memory, target->keys[i]);
     size_t total = has_redis ? from_redis : from_memory;
     metrics_count(COUNTER_EVICTIONS, total);
     *evicted += total;
@@ -183,55 +238,21 @@ static bool evict(struct evictor *evictor, const struct str *names, size_t count
 bool evictor_keys(struct evictor *evictor, const struct str *keys, size_t count, size_t *evicted,
                   struct error *error)
 {
-    return count == 0 || evict(evictor, keys, count, false, evicted, error);
+    return count == 0 || evict(evictor, &(struct target){keys, count}, evicted, error);
 }
 
 bool evictor_sweep(struct evictor *evictor, const struct table *table, size_t *evicted,
                    struct error *error)
 {
     struct str stem = table ? keyspace_stem(table) : STR("");
-    return evict(evictor, &stem, 1, true, evicted, error);
+    return evict(evictor, &(struct target){&stem, 1, true}, evicted, error);
 }
 
-static void read_from_memory(struct evictor *evictor, struct str key, struct buf *out)
+bool evictor_matching(struct evictor *evictor, const struct table *table, struct conditions where,
+                      size_t *evicted, struct error *error)
 {
-    pthread_mutex_lock(&evictor->lock);
-    memory_enter(evictor->reader);
-    const struct memory_entry *entry =
-        memory_find(evictor->memory, key, memory_hash(evictor->memory, key));
-    if (entry)
-        buf_add_str(out, memory_value(entry));
-    memory_leave(evictor->reader);
-    pthread_mutex_unlock(&evictor->lock);
-}
-
-/* The seal is not checked: evicting one row too many does no harm. Nor does a failure matter here,
- * since the deletion that follows meets it too. */
-static void read_from_redis(struct evictor *evictor, struct str key, struct buf *out)
-{
-    struct error error;
-    struct line *line = evictor->settings->redis.host ? borrow_line(evictor, &error) : NULL;
-    if (!line)
-        return;
-    redisReply *reply = CONNECTION_CALL(&line->connection, &error, STR("GET"), key);
-    struct str stored = reply ? reply_str(reply) : STR("");
-    if (stored.len > ENTRY_HEADER_LEN && str_starts_with(stored, STR(ENTRY_FOUND_MARK)))
-        buf_add_str(out, str_skip(stored, ENTRY_HEADER_LEN));
-    return_line(evictor, line, connection_done(reply), &error);
-}
-
-bool evictor_search(struct evictor *evictor, const struct table *table, struct str key,
-                    size_t *evicted, struct error *error)
-{
-    struct buf row_key = {0};
-    buf_add_str(&row_key, table->key_prefix);
-    read_from_redis(evictor, key, &row_key);
-    if (row_key.len == table->key_prefix.len)
-        read_from_memory(evictor, key, &row_key);
-    bool ok = evictor_keys(evictor, (struct str[]){key, buf_str(&row_key)},
-                           row_key.len > table->key_prefix.len ? 2 : 1, evicted, error);
-    buf_free(&row_key);
-    return ok;
+    struct str stem = keyspace_stem(table);
+    return evict(evictor, &(struct target){&stem, 1, true, table, where}, evicted, error);
 }
 
 void evictor_owe_everything(struct evictor *evictor)
@@ -250,18 +271,18 @@ static void repay(struct evictor *evictor, const struct debts *debts)
     size_t deleted;
     struct error error;
     if (debts->everything)
-        tell_redis(evictor, &STR(""), 1, true, &deleted, &error);
+        tell_redis(evictor, &(struct target){&STR(""), 1, true}, &deleted, &error);
     struct str *keys = xcalloc(debts->count, sizeof *keys);
     size_t count = 0;
     for (const struct debt *debt = debts->at; debts->count && debt < debts->at + debts->count;
          debt++) {
         if (debt->sweep)
-            tell_redis(evictor, &debt->name, 1, true, &deleted, &error);
+            tell_redis(evictor, &(struct target){&debt->name, 1, true}, &deleted, &error);
         else
             keys[count++] = debt->name;
     }
     if (count)
-        tell_redis(evictor, keys, count, false, &deleted, &error);
+        tell_redis(evictor, &(struct target){keys, count}, &deleted, &error);
     free(keys);
 }
 

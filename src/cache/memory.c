@@ -213,7 +213,7 @@ struct memory *memory_new(size_t budget)
 
 void memory_free(struct memory *memory)
 {
-    memory_evict_stem(memory, STR(""), "");
+    memory_sweep(memory, NULL, NULL);
     for (size_t i = 0; i <= memory->shard_mask; i++) {
         limbo_free(&memory->shards[i].limbo);
         free(memory->shards[i].ghosts);
@@ -288,7 +288,8 @@ static struct memory_entry *entry_new(const struct memory_fill *fill)
                                    .fingerprint = (uint32_t)fill->fingerprint,
                                    .value_len = (uint32_t)fill->value.len,
                                    .key_len = (uint16_t)fill->key.len,
-                                   .watched = fill->watched};
+                                   .watched = fill->watched,
+                                   .pardons = 1};
     memcpy(entry->bytes, fill->key.data, fill->key.len);
     if (fill->value.len)
         memcpy(entry->bytes + fill->key.len, fill->value.data, fill->value.len);
@@ -333,9 +334,11 @@ static bool evict_unless_expired(struct memory *memory, struct str key, usec_t e
     memory->stripes[hash % TICKET_STRIPES]++;
     struct shard *shard = lock_shard(memory, shard_of(memory, hash));
     struct memory_entry *entry = buckets_find(buckets_of(memory, shard), key, hash);
-    bool removed = entry && memory_expiry(entry) > expired_by;
+    bool removed = entry && (memory_expiry(entry) > expired_by || !entry->pardons);
     if (removed)
         remove_entry(memory, shard, entry, hash);
+    else if (entry)
+        entry->pardons--;
     unlock_shard(memory, shard);
     return removed;
 }
@@ -350,13 +353,16 @@ void memory_report(struct memory *memory, struct str key, usec_t now)
     evict_unless_expired(memory, key, now);
 }
 
-static bool has_stem(struct str key, struct str stem, const char *separators)
+void memory_expect_lease(struct memory *memory, struct str key, uint64_t hash)
 {
-    return stem.len == 0 || (key.len > stem.len && str_starts_with(key, stem) &&
-                             strchr(separators, key.data[stem.len]));
+    struct shard *shard = lock_shard(memory, shard_of(memory, hash));
+    struct memory_entry *entry = buckets_find(buckets_of(memory, shard), key, hash);
+    if (entry)
+        entry->pardons = entry->pardons ? 3 : 2;
+    unlock_shard(memory, shard);
 }
 
-size_t memory_evict_stem(struct memory *memory, struct str stem, const char *separators)
+size_t memory_sweep(struct memory *memory, memory_filter_fn *filter, const void *context)
 {
     memory->sweeps++;
     size_t evicted = 0;
@@ -367,7 +373,7 @@ size_t memory_evict_stem(struct memory *memory, struct str stem, const char *sep
             for (struct memory_entry *entry = TAILQ_FIRST(&queue->entries), *next; entry;
                  entry = next) {
                 next = TAILQ_NEXT(entry, link);
-                if (has_stem(key_of(entry), stem, separators))
+                if (!filter || filter(context, key_of(entry), memory_value(entry)))
                     remove_entry(memory, shard, entry, memory_hash(memory, key_of(entry)));
             }
         }

@@ -114,7 +114,7 @@ static void detach(struct tracker *tracker)
 static void take_report(struct tracker *tracker, const redisReply *keys)
 {
     if (keys->type != REDIS_REPLY_ARRAY) {
-        memory_evict_stem(tracker->memory, STR(""), "");
+        memory_sweep(tracker->memory, NULL, NULL);
         return;
     }
     for (size_t i = 0; i < keys->elements; i++)

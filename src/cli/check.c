@@ -137,12 +137,15 @@ bool command_check(struct settings *settings, struct error *error)
     for (size_t i = 0; i < settings->store_count; i++)
         check_store(&check, i);
     check_redis(&check);
+    bool serves = tableset_count(check.tables) > 0;
     tableset_unref(check.tables);
     catalog_free(check.catalog);
 
     if (check.failures > 0)
         return fail(error, wrong_settings ? ERROR_SETTINGS : ERROR_FAILED, "%zu thing%s to fix",
                     check.failures, check.failures == 1 ? "" : "s");
-    printf("Nothing to fix.\n");
+    printf("%s\n", serves
+                       ? "Nothing to fix."
+                       : "Nothing is broken, but no table is served: is this the right database?");
     return true;
 }

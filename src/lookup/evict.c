@@ -68,10 +68,13 @@ static bool evict_answer(struct service *service, struct table *table,
         return true;
     if (question->plan == PLAN_BY_KEY)
         return evictor_keys(service->evictor, &question->key, 1, evicted, error);
-    if (question->plan == PLAN_SEARCH &&
-        !evictor_search(service->evictor, table, question->key, evicted, error))
-        return false;
-    return evict_matches(service, table, question->where, arena, evicted, error);
+    /* Only the store could say which of the cached rows match. */
+    if (question->plan == PLAN_UNCACHED)
+        return evictor_sweep(service->evictor, table, evicted, error);
+    /* A row that was deleted matches only in the cache, and one just written only in the store. */
+    return evictor_keys(service->evictor, &question->key, 1, evicted, error) &&
+           evictor_matching(service->evictor, table, question->where, evicted, error) &&
+           evict_matches(service, table, question->where, arena, evicted, error);
 }
 
 bool evict_where(struct service *service, struct table *table, const struct condition *typed,

@@ -11,7 +11,11 @@ lookup_sources = files(
   'pool.c',
   'question.c',
   'service.c',
+  'service_status.c',
   'slot.c',
+  'step_redis.c',
+  'step_store.c',
+  'step_wait.c',
   'steps.c',
   'trust.c',
 )

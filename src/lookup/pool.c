@@ -10,12 +10,14 @@
 
 #define READS_PER_QUERY 1000
 #define BUCKETS 16384
-/* So that one slow table leaves workers for the others. */
+/* So that a slow query leaves workers for its table's other lookups, and a locked table for the
+ * other tables. */
 #define WORKERS_PER_GROUP (STORE_WORKERS / 2)
+#define WORKERS_PER_TABLE (STORE_WORKERS - 2)
 #define LOG_FAILURES_EVERY (5 * SECOND)
 
 const struct error answer_too_large = {ERROR_TOO_LARGE,
-                                       "the answer would pass 64 MiB; ask for fewer rows"};
+                                       "these rows, counted whole, pass 64 MiB; ask for fewer"};
 
 /* The reads that could go into one query. It lasts while any of them waits or runs. */
 struct group {
@@ -32,7 +34,7 @@ struct worker {
     struct pool *pool;
     pthread_t thread;
     struct store *store;
-    struct table *table;
+    struct table *table; /* NULL while idle; written under the lock */
     deadline_t deadline;
     struct read *reads[READS_PER_QUERY];
     struct conditions wanted[READS_PER_QUERY];
@@ -319,12 +321,21 @@ static void scan(struct worker *worker)
     pthread_mutex_unlock(&worker->pool->lock);
 }
 
+static size_t workers_on(const struct pool *pool, const struct table *table)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < STORE_WORKERS; i++)
+        count += pool->workers[i].table == table;
+    return count;
+}
+
 static struct group *next_group(struct pool *pool)
 {
     struct group *group;
     TAILQ_FOREACH (group, &pool->groups, link)
         if (!STAILQ_EMPTY(&group->waiting) && group->running < WORKERS_PER_GROUP &&
-            (!group->slow || pool->running_slow < STORE_SCAN_WORKERS))
+            (!group->slow || pool->running_slow < STORE_SCAN_WORKERS) &&
+            workers_on(pool, group->table) < WORKERS_PER_TABLE)
             return group;
     return NULL;
 }
@@ -348,6 +359,7 @@ static void serve(struct worker *worker, struct group *group)
         query(worker, 0, count);
 
     pthread_mutex_lock(&pool->lock);
+    worker->table = NULL;
     pool->running_slow -= group->slow;
     if (--group->running == 0 && STAILQ_EMPTY(&group->waiting)) {
         TAILQ_REMOVE(&pool->groups, group, link);

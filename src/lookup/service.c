@@ -2,10 +2,7 @@
 
 #include "chores.h"
 #include "dimserve/base/log.h"
-#include "dimserve/base/metrics.h"
 #include "dimserve/base/ticker.h"
-#include "dimserve/cache/connection.h"
-#include "dimserve/cache/remote.h"
 #include "parts.h"
 #include "pool.h"
 
@@ -102,90 +99,4 @@ struct catalog *service_catalog(const struct service *service)
 bool service_run_chore(struct service *service, struct task *task)
 {
     return chores_add(service->chores, task);
-}
-
-enum redis_state service_redis_state(struct service *service, struct error *why)
-{
-    *why = (struct error){ERROR_NONE};
-    if (!service->tracker)
-        return REDIS_OFF;
-    usec_t now = clock_now();
-    bool alive = tracker_alive(service->tracker, now);
-    if (alive && evictor_owes(service->evictor)) {
-        error_set(why, ERROR_FAILED, "Redis is not read until it has had the evictions it missed");
-        return REDIS_DOWN;
-    }
-    if (alive && now < tracker_watch(service->tracker).until)
-        return REDIS_UP;
-    tracker_why(service->tracker, why);
-    if (why->kind == ERROR_NONE)
-        error_set(why, ERROR_TIMEOUT, "Redis does not answer");
-    return alive ? REDIS_UNTRACKED : REDIS_DOWN;
-}
-
-static void write_store_metrics(struct service *service, struct buf *out)
-{
-    const struct settings *settings = service->settings;
-    metrics_write_gauge_heading(out, "dimserve_store_up", "Whether the store answers.");
-    for (size_t i = 0; i < settings->store_count; i++)
-        metrics_write_sample(out, "dimserve_store_up", "store", settings->stores[i].name,
-                             catalog_state(service->catalog, i) == STORE_UP);
-    metrics_write_gauge_heading(out, "dimserve_store_queue_depth",
-                                "Keys and scans that wait for a store worker.");
-    for (size_t i = 0; i < settings->store_count; i++)
-        metrics_write_sample(out, "dimserve_store_queue_depth", "store", settings->stores[i].name,
-                             (double)pool_depth(service->pools[i]));
-}
-
-void service_write_metrics(struct service *service, struct buf *out)
-{
-    size_t bytes;
-    size_t entries;
-    memory_usage(service->memory, &bytes, &entries);
-    metrics_write_gauge(out, "dimserve_cache_bytes", "Size of the memory tier.", (double)bytes);
-    metrics_write_gauge(out, "dimserve_cache_limit_bytes", "The setting cache.memory.",
-                        (double)service->settings->cache.memory);
-    metrics_write_gauge(out, "dimserve_cache_entries", "Entries in the memory tier.",
-                        (double)entries);
-    write_store_metrics(service, out);
-
-    struct error why;
-    enum redis_state redis = service_redis_state(service, &why);
-    if (redis == REDIS_OFF)
-        return;
-    metrics_write_gauge(out, "dimserve_redis_up", "Whether Redis is in use.", redis != REDIS_DOWN);
-    metrics_write_gauge(out, "dimserve_redis_tracking", "Whether Redis reports changes.",
-                        redis == REDIS_UP);
-}
-
-static bool check_connection(struct connection *connection, const char *prefix,
-                             struct error *advice, struct error *error)
-{
-    uint64_t server_id;
-    if (!connection_open(connection, error) || !connection_server_id(connection, &server_id, error))
-        return false;
-    if (!remote_try(connection, prefix, error))
-        return fail(error, error->kind,
-                    "Redis must allow GET, MGET, SET, DEL, SCAN and EVAL on keys that start with "
-                    "\"%s\" (%s)",
-                    prefix, error->message);
-    if (!connection_track(connection, prefix, advice))
-        error_set(advice, ERROR_FAILED,
-                  "memory will keep rows for under a second; allow CLIENT ID, CLIENT TRACKING, "
-                  "SUBSCRIBE and the channel __redis__:invalidate (%s)",
-                  advice->message);
-    else if (server_id == UNKNOWN_SERVER)
-        error_set(advice, ERROR_FAILED,
-                  "each reconnect will empty the cache, since a restart of Redis cannot be told; "
-                  "allow INFO");
-    return true;
-}
-
-bool service_check_redis(const struct settings *settings, struct error *advice, struct error *error)
-{
-    *advice = (struct error){ERROR_NONE};
-    struct connection connection = {&settings->redis};
-    bool ok = check_connection(&connection, settings->cache.prefix, advice, error);
-    connection_close(&connection);
-    return ok;
 }

@@ -1,6 +1,6 @@
 /* A lookup's state, shared by the files that drive it:
  *
- *   lookup.c   builds it and ends it        steps.c    takes its slots from tier to tier
+ *   lookup.c   builds it and ends it        step*.c    take its slots from tier to tier
  *   parking.c  keeps it while it waits      slot.c     decides what an entry means for a slot
  *   answer.c   writes its answer
  */
@@ -128,7 +128,7 @@ struct lookup_loop {
     usec_t tick_at; /* 0 while none is due */
 };
 
-/* steps.c */
+/* steps.c and step_wait.c */
 
 /* Does what can be done now, and begins the step that must be waited for, if any. Afterwards the
  * lookup is answered, or parked, or both. */

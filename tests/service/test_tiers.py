@@ -113,7 +113,7 @@ def test_nothing_outside_the_prefix_is_touched(start, redis):
     service.lookup("dim_user", id=1)
     assert redis.client.exists("d?m:dim_user:1")
     assert service.evict() == 1
-    assert {key: redis.client.get(key) for key in redis.client.keys()} == others
+    assert {key: redis.client.get(key) for key in redis.client.scan_iter()} == others
 
 
 def test_an_acl_user_and_a_database_number(start, redis):
@@ -192,3 +192,43 @@ def test_memory_stays_within_its_budget(postgres, start):
         assert service.post("/dim/dim_user", list(range(first, first + 2000))).status == 200
     assert 500_000 < service.metric("dimserve_cache_bytes") <= 1024 * 1024
     assert service.metric("dimserve_cache_displaced_total") > 10000
+
+
+@pytest.mark.parametrize("with_redis", [True, False])
+def test_eviction_by_other_columns_finds_a_row_that_matches_only_in_the_cache(
+    start, postgres, redis, with_redis
+):
+    service = start(redis=redis.url if with_redis else None)
+    for key in (1, 2):
+        service.wait_for_tier("memory", "dim_user", id=key)
+    postgres.execute("DELETE FROM dim_user WHERE id = 2")
+    assert service.evict("dim_user", email="user2@example.com") == 1
+    assert service.row("dim_user", id=2) is None
+    assert service.tier("dim_user", id=1) == "memory"
+
+
+def test_evicting_a_table_spares_one_whose_name_is_longer(start, postgres):
+    postgres.execute("CREATE TABLE dim_users (id int PRIMARY KEY)")
+    service = start()
+    service.wait_for_tier("memory", "dim_users", id=1)
+    service.evict("dim_user")
+    assert service.tier("dim_users", id=1) == "memory"
+
+
+def test_a_locked_table_leaves_workers_for_the_others(start, postgres):
+    postgres.execute("CREATE INDEX ON dim_user (email); CREATE TABLE dim_b (id int PRIMARY KEY)")
+    service = start(deadline="60s")
+    blocked = "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'dim_user'::regclass"
+    readers = []
+    with postgres.connect(autocommit=False) as locker:
+        locker.execute("LOCK dim_user")
+        for n in range(8):
+            readers.append(service.get_in_background(f"/dim/dim_user?{['id', 'email'][n % 2]}={n}"))
+            wait_until(
+                lambda n=n: (
+                    postgres.value(blocked) + service.metric("dimserve_store_queue_depth") > n
+                ),
+                "the lookup to wait",
+            )
+        assert service.row("dim_b", id=1) is None
+    assert all(reader.join().status in (200, 204) for reader in readers)

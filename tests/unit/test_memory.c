@@ -73,7 +73,7 @@ static void test_a_read_begun_before_an_eviction_is_refused(void **state)
     assert_null(find(*state, fill.key));
 
     fill = fill_for(*state, STR("t:1"), ROW);
-    memory_evict_stem(*state, STR("t"), ":");
+    memory_sweep(*state, NULL, NULL);
     memory_put(*state, &fill);
     assert_null(find(*state, fill.key));
 }
@@ -96,13 +96,16 @@ static void test_a_report_spares_only_an_entry_that_has_aged_out(void **state)
     assert_null(find(*state, STR("t:1")));
 }
 
-static void test_a_stem_does_not_take_a_longer_name_with_it(void **state)
+static void test_an_aged_entry_outlasts_its_expiry_and_our_own_lease_but_no_more(void **state)
 {
     put(*state, STR("t:1"), ROW);
-    put(*state, STR("t?a=1"), STR("1"));
-    put(*state, STR("tt:1"), ROW);
-    assert_int_equal(memory_evict_stem(*state, STR("t"), ":?"), 2);
-    assert_non_null(find(*state, STR("tt:1")));
+    memory_report(*state, STR("t:1"), 2 * SECOND);
+    memory_expect_lease(*state, STR("t:1"), memory_hash(*state, STR("t:1")));
+    for (int report = 0; report < 3; report++) {
+        assert_non_null(find(*state, STR("t:1")));
+        memory_report(*state, STR("t:1"), 2 * SECOND);
+    }
+    assert_null(find(*state, STR("t:1")));
 }
 
 static void assert_hot_rows_outlast(struct memory *memory, struct str flood)
@@ -155,7 +158,7 @@ int main(void)
         TEST(test_a_read_begun_before_an_eviction_is_refused),
         TEST(test_an_older_read_does_not_replace_a_later_one),
         TEST(test_a_report_spares_only_an_entry_that_has_aged_out),
-        TEST(test_a_stem_does_not_take_a_longer_name_with_it),
+        TEST(test_an_aged_entry_outlasts_its_expiry_and_our_own_lease_but_no_more),
         TEST(test_a_scan_leaves_rows_that_are_in_use),
         TEST(test_a_flood_of_misses_leaves_rows_that_are_in_use),
         TEST(test_an_evicted_entry_stays_readable_until_its_reader_leaves),

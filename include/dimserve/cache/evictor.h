@@ -7,7 +7,7 @@
 #pragma once
 
 #include "dimserve/cache/memory.h"
-#include "dimserve/model/table.h"
+#include "dimserve/model/row.h"
 
 struct evictor *evictor_new(const struct settings *settings, struct memory *memory);
 void evictor_free(struct evictor *evictor);
@@ -17,9 +17,10 @@ MUST_CHECK bool evictor_keys(struct evictor *evictor, const struct str *keys, si
 /* A table's rows and lookups by other columns; with NULL, every table's. */
 MUST_CHECK bool evictor_sweep(struct evictor *evictor, const struct table *table, size_t *evicted,
                               struct error *error);
-/* Evicts a lookup by other columns, and the row that it led to. */
-MUST_CHECK bool evictor_search(struct evictor *evictor, const struct table *table, struct str key,
-                               size_t *evicted, struct error *error);
+/* The table's cached rows that meet these exact conditions, and its fills in flight. Takes as long
+ * as a sweep. */
+MUST_CHECK bool evictor_matching(struct evictor *evictor, const struct table *table,
+                                 struct conditions where, size_t *evicted, struct error *error);
 
 /* Neither blocks. */
 void evictor_owe_everything(struct evictor *evictor);

@@ -21,10 +21,11 @@ struct memory_entry {
     usec_t checked_at; /* when the read that brought it began */
     uint32_t life_ms;  /* from then until it ages out */
     uint32_t fingerprint;
-    uint32_t value_len; /* 0: a miss */
-    uint16_t key_len : 15;
-    uint16_t watched : 1; /* a change to it will be reported */
-    uint8_t queue;
+    uint32_t value_len : 31; /* 0: a miss */
+    uint32_t watched : 1;    /* a change to it will be reported */
+    uint16_t key_len;
+    uint8_t queue : 2;
+    uint8_t pardons : 2; /* reports that it may outlast once it has aged out */
     atomic_uchar uses;
     char bytes[]; /* the key, then the value */
 };
@@ -74,11 +75,15 @@ struct memory_fill {
 void memory_put(struct memory *memory, const struct memory_fill *fill);
 /* Removes the key and voids its tickets. True if it was there. */
 bool memory_evict(struct memory *memory, struct str key);
-/* The same for a report from Redis, except that an entry which has aged out stays, as a stale
- * answer: Redis reports its own expiry of the key just as it reports a DEL. */
+/* The same for a report from Redis. But Redis reports its own expiry of a key just as it does a
+ * DEL, so an entry that has aged out outlasts one report, to serve as a stale answer. */
 void memory_report(struct memory *memory, struct str key, usec_t now);
-/* Removes the keys that start with `stem` and then one of `separators`, or all keys if the stem is
- * empty, and voids every ticket. Returns how many. */
-size_t memory_evict_stem(struct memory *memory, struct str stem, const char *separators);
+/* Lets such an entry also outlast the reports of a lease that we take and give up. */
+void memory_expect_lease(struct memory *memory, struct str key, uint64_t hash);
+/* Under a lock: it must not use the memory. */
+typedef bool memory_filter_fn(const void *context, struct str key, struct str value);
+/* Removes the entries for which the filter holds, or all if it is NULL, and voids every ticket.
+ * Returns how many. */
+size_t memory_sweep(struct memory *memory, memory_filter_fn *filter, const void *context);
 
 void memory_usage(struct memory *memory, size_t *bytes, size_t *entries);

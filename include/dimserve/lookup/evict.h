@@ -13,7 +13,7 @@ MUST_CHECK bool evict_all(struct service *service, size_t *evicted, struct error
 MUST_CHECK bool evict_table(struct service *service, const struct table *table, size_t *evicted,
                             struct error *error);
 /* `typed` are conditions as for lookup_add, and are refused for the same reasons. Conditions other
- * than the key evict that lookup, the row that it led to, and the rows that match now. */
+ * than the key evict that lookup, and the rows that match in the cache or in the store. */
 MUST_CHECK bool evict_where(struct service *service, struct table *table,
                             const struct condition *typed, size_t count, size_t *evicted,
                             struct error *error);
