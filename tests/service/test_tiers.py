@@ -3,6 +3,7 @@
 import time
 
 import pytest
+
 from servers import wait_until
 
 KEY = "dim:dim_user:1"
