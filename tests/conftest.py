@@ -137,3 +137,11 @@ def service(request, postgres, redis, dim_user, start_service):
     )
     started.wait_for_health("ok")
     return started
+
+
+@pytest.fixture
+def start(postgres, redis, dim_user, start_service):
+    """start(**settings): a further dimserve over `postgres`, with dim_user in it, and `redis`."""
+    return lambda **settings: start_service(
+        **{"database": postgres.url, "redis": redis.url} | settings
+    )

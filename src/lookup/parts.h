@@ -4,6 +4,11 @@
 #include "dimserve/cache/tracker.h"
 #include "dimserve/lookup/service.h"
 
+/* Written by its loop alone. */
+struct waiting_count {
+    _Alignas(CACHE_LINE) _Atomic size_t keys;
+};
+
 struct service {
     const struct settings *settings;
     struct catalog *catalog;
@@ -14,6 +19,8 @@ struct service {
     struct ticker *keeper;   /* NULL without Redis */
     struct chores *chores;
     struct following *following;
+    struct waiting_count *waiting; /* one for each loop */
+    atomic_uint loops;
 };
 
 /* following.c */

@@ -48,6 +48,11 @@ void service_write_metrics(struct service *service, struct buf *out)
                         (double)service->settings->cache.memory);
     metrics_write_gauge(out, "dimserve_cache_entries", "Entries in the memory tier.",
                         (double)entries);
+    size_t waiting = 0;
+    for (size_t i = 0; i < service->settings->threads; i++)
+        waiting += service->waiting[i].keys;
+    metrics_write_gauge(out, "dimserve_lookups_waiting",
+                        "Keys of the requests that wait for Redis or a store.", (double)waiting);
     write_store_metrics(service, out);
 
     struct error why;

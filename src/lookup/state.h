@@ -123,7 +123,7 @@ struct lookup_loop {
     struct lookup *spare;
 
     TAILQ_HEAD(, parked) parked;
-    size_t parked_keys;
+    struct waiting_count *waiting;
     struct event *tick;
     usec_t tick_at; /* 0 while none is due */
 };

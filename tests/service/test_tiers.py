@@ -1,27 +1,9 @@
 """Memory, Redis and the store: what each holds, for how long, and what evicts it."""
 
-import time
-
 import pytest
 
 from servers import wait_until
-
-KEY = "dim:dim_user:1"
-
-
-def rename(postgres, name="new", where="id = 1"):
-    postgres.execute(f"UPDATE dim_user SET name = %s WHERE {where}", [name])
-
-
-def queries(service):
-    return service.metric("dimserve_store_queries_total", table="dim_user")
-
-
-@pytest.fixture
-def start(postgres, redis, dim_user, start_service):
-    return lambda **settings: start_service(
-        **{"database": postgres.url, "redis": redis.url} | settings
-    )
+from users import KEY, keep_asking, queries, rename
 
 
 def test_a_row_climbs_the_tiers_with_the_same_bytes(service, redis):
@@ -133,12 +115,10 @@ def test_an_acl_user_and_a_database_number(start, redis):
 def test_no_tier_keeps_an_answer_past_its_time(start, postgres, redis, with_redis, key):
     service = start(redis=redis.url if with_redis else None, cache={"ttl": "1s", "miss_ttl": "1s"})
     service.lookup("dim_user", id=key)
-    expired = time.monotonic() + 1
     postgres.execute(
         "INSERT INTO dim_user VALUES (%s, 'new') ON CONFLICT (id) DO UPDATE SET name = 'new'", [key]
     )
-    while time.monotonic() < expired:
-        service.lookup("dim_user", id=key)
+    keep_asking(service, 1, key)
     assert service.row("dim_user", id=key)["name"] == "new"
 
 

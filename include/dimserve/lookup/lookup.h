@@ -6,7 +6,8 @@
 #include "dimserve/lookup/service.h"
 #include "dimserve/model/key.h"
 
-/* A loop's share of the service: its Redis connection and its waiting lookups. */
+/* A loop's share of the service: its Redis connection and its waiting lookups. A service has at
+ * most settings.threads of them. */
 struct lookup_loop *lookup_loop_new(struct service *service, struct loop *loop);
 /* Whether no lookup, answered or not, is still waiting for Redis or a store. */
 bool lookup_loop_idle(const struct lookup_loop *lookups);
