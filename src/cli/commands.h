@@ -3,9 +3,19 @@
 
 #include "dimserve/base/settings.h"
 
+#define MAX_OPERANDS 2
+
+/* The words after a command's name that are not options: as many as its line in main.c allows. */
+struct operands {
+    const char *words[MAX_OPERANDS];
+    size_t count;
+};
+
 MUST_CHECK bool command_serve(struct settings *settings, struct error *error);
 MUST_CHECK bool command_demo(struct settings *settings, struct error *error);
 MUST_CHECK bool command_check(struct settings *settings, struct error *error);
+MUST_CHECK bool command_verify(struct settings *settings, const struct operands *operands,
+                               struct error *error);
 
 /* What a command that serves adds to `serve`. Either may be NULL. */
 struct serve_steps {

@@ -14,6 +14,14 @@ static const struct command {
     bool (*run)(struct settings *settings, struct error *error);
     const char *summary;
     const char *details;
+    /* A command that takes operands has this instead of `run`. */
+    struct {
+        bool (*run)(struct settings *settings, const struct operands *operands,
+                    struct error *error);
+        const char *usage;
+        size_t least;
+        size_t most; /* up to MAX_OPERANDS */
+    } operands;
 } commands[] = {
     {"serve", command_serve, "Answer lookups over HTTP",
      "Serves until SIGTERM or SIGINT. It then turns unready, serves for `drain` more\n"
@@ -25,6 +33,13 @@ static const struct command {
     {"check", command_check, "Try the settings and say what to fix",
      "Validates the settings, connects to every store and to Redis, lists the served\n"
      "tables with their keys and indexes, and says what to fix. Serves nothing."},
+    {"verify",
+     NULL,
+     "Compare what Redis holds with the store",
+     "Compares the rows and misses that Redis holds, of TABLE or of every served table,\n"
+     "with the store. It looks at a difference again after a pause, names those that\n"
+     "last, and exits with 1 if there are any. Changes nothing.",
+     {command_verify, "[TABLE]", 0, 1}},
 };
 
 static const struct option options[] = {
@@ -54,6 +69,7 @@ static const char options_help[] =
 struct invocation {
     const struct command *command;
     struct settings_flags flags;
+    struct operands operands;
     bool help;
     bool version;
 };
@@ -61,7 +77,10 @@ struct invocation {
 static void print_help(const struct command *command)
 {
     if (command) {
-        printf("Usage: dimserve %s [OPTIONS]\n\n%s\n", command->name, command->details);
+        printf("Usage: dimserve %s ", command->name);
+        if (command->operands.usage)
+            printf("%s ", command->operands.usage);
+        printf("[OPTIONS]\n\n%s\n", command->details);
     } else {
         printf("Usage: dimserve COMMAND [OPTIONS]\n\n"
                "Serves rows of dimension tables over HTTP, from memory, Redis or the database.\n\n"
@@ -92,13 +111,24 @@ static bool refuse_unknown(const char *what, const char *dashes, const struct su
     return false;
 }
 
+/* A URL is never an operand: a message about it might repeat its password. */
+static bool take_operand(struct invocation *invocation, const char *word, struct error *error)
+{
+    const struct command *command = invocation->command;
+    const char *usage = command->operands.usage;
+    if (invocation->operands.count == command->operands.most || strstr(word, "://"))
+        return fail(error, ERROR_SETTINGS,
+                    "%s takes only %s%soptions; a settings file goes after -c, a URL after "
+                    "--database or --redis",
+                    command->name, usage ? usage : "", usage ? " and " : "");
+    invocation->operands.words[invocation->operands.count++] = word;
+    return true;
+}
+
 static bool take_word(struct invocation *invocation, const char *word, struct error *error)
 {
     if (invocation->command)
-        return fail(error, ERROR_SETTINGS,
-                    "%s takes only options; a settings file goes after -c, a URL after --database "
-                    "or --redis",
-                    invocation->command->name);
+        return take_operand(invocation, word, error);
     if (strcmp(word, "help") == 0) {
         invocation->help = true;
         return true;
@@ -174,8 +204,13 @@ static bool read_arguments(struct invocation *invocation, int count, char **argu
     for (int at = optind; at < count; at++)
         if (!take_word(invocation, arguments[at], error))
             return false;
-    return invocation->command || invocation->help || invocation->version ||
-           fail(error, ERROR_SETTINGS, "a command is needed: serve, demo or check");
+    const struct command *command = invocation->command;
+    if (invocation->help || invocation->version)
+        return true;
+    if (!command)
+        return fail(error, ERROR_SETTINGS, "a command is needed, such as serve, demo or check");
+    return invocation->operands.count >= command->operands.least ||
+           fail(error, ERROR_SETTINGS, "%s needs %s", command->name, command->operands.usage);
 }
 
 static int run(const struct invocation *invocation)
@@ -184,7 +219,10 @@ static int run(const struct invocation *invocation)
     (void)signal(SIGPIPE, SIG_IGN);
     struct error error;
     struct settings *settings = settings_load(&invocation->flags, &error);
-    bool ok = settings && invocation->command->run(settings, &error);
+    const struct command *command = invocation->command;
+    bool ok =
+        settings && (command->run ? command->run(settings, &error)
+                                  : command->operands.run(settings, &invocation->operands, &error));
     settings_free(settings);
     if (ok)
         return EXIT_SUCCESS;

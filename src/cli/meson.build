@@ -4,4 +4,5 @@ cli_sources = files(
   'demo_tables.c',
   'main.c',
   'serve.c',
+  'verify.c',
 )

@@ -10,6 +10,7 @@ lookup_sources = files(
   'parking.c',
   'pool.c',
   'question.c',
+  'queue.c',
   'service.c',
   'service_status.c',
   'slot.c',
@@ -18,6 +19,7 @@ lookup_sources = files(
   'step_wait.c',
   'steps.c',
   'trust.c',
+  'verify.c',
 )
 lookup = declare_dependency(
   link_with: static_library('lookup', lookup_sources, include_directories: headers,
