@@ -3,6 +3,7 @@
 import pytest
 
 from servers import Response, wait_until
+from users import queries
 
 STORE_WORKERS = 8
 
@@ -54,19 +55,18 @@ def test_a_flood_of_scans_is_refused_and_leaves_workers_for_keys(stuck, postgres
     assert_the_rest_works(stuck, postgres)
 
 
-def test_a_queue_that_has_stalled_refuses_newcomers(start, postgres, cleanup):
-    service = start(deadline="4s")
+@pytest.mark.parametrize("column", ["id", "name"])
+def test_a_stalled_queue_turns_out_its_excess_and_refuses_newcomers(
+    start, postgres, cleanup, column
+):
+    service = start(deadline="9s")
+    sockets = [cleanup.enter_context(service.connect()) for _ in range(300)]
     with postgres.connect(autocommit=False) as locker:
         locker.execute("LOCK dim_user")
-        sockets = []
-
-        def one_more_is_refused():
-            sockets.append(cleanup.enter_context(service.connect()))
-            request = f"GET /dim/dim_user?name={len(sockets)} HTTP/1.1\r\nHost: x\r\n\r\n"
-            sockets[-1].sendall(request.encode())
-            return service.metric("dimserve_shed_total") > 0
-
-        wait_until(one_more_is_refused, "a refusal")
-    answers = [Response.read(sock) for sock in sockets]
-    assert any(a.status == 503 and "too many" in a.error_message for a in answers)
-    assert {a.status for a in answers} <= {204, 503}
+        for n, sock in enumerate(sockets):
+            sock.sendall(f"GET /dim/dim_user?{column}={n} HTTP/1.1\r\nHost: x\r\n\r\n".encode())
+            if n < 4:
+                wait_until(lambda n=n: queries(service) > n, "a worker to take it")
+        wait_until(lambda: service.metric("dimserve_shed_total") > 0, "the shedding")
+        assert "too many" in service.get(f"/dim/dim_user?{column}=999").error_message
+    assert sum(Response.read(sock).status == 503 for sock in sockets) == 300 - 4 - 64

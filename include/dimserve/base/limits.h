@@ -29,6 +29,8 @@
 /* Keys that may wait for one store, and lookups that may wait for its scan workers. */
 #define MAX_QUEUED_KEYS 100000
 #define MAX_QUEUED_SCANS 1024
+/* Those that may wait for a kind of query once one has waited a third of the deadline. */
+#define MAX_QUEUED_WHEN_STALLED 64
 /* Keys of all the lookups that are waiting for Redis or a store. */
 #define MAX_PARKED_KEYS 400000
 /* Admin requests that may wait for their turn. */
