@@ -36,6 +36,8 @@ subdir('src/lookup')
 subdir('src/http')
 subdir('src/cli')
 
-executable('dimserve', cli_sources, dependencies: http, install: true)
+dimserve = executable('dimserve', cli_sources, dependencies: http, install: true)
 
 subdir('tests/unit')
+subdir('tests/consistency')
+subdir('tests/fuzz')

@@ -9,6 +9,7 @@ is_present() {
     library) pkg-config --exists "$2" ;;
     header) cc -E -x c - <<<"#include <$2>" ;;
     python) python3 -c "import $2" ;;
+    clang) compgen -G "$(clang -print-runtime-dir)/libclang_rt.$2*" ;;
     *) return 1 ;;
     esac >/dev/null 2>&1
 }

@@ -109,7 +109,7 @@ static bool ask_store(struct store *store, const struct table *table,
             step /= 2;
             continue;
         }
-        for (size_t i = 0; i < step; i++, done++) {
+        for (size_t i = 0; i < step && done < questions->count; i++, done++) {
             questions->findings[done]->difference = compare(questions->cached[done], rows[i]);
             row_unref(rows[i]);
         }

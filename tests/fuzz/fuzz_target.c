@@ -1,0 +1,73 @@
+/* A request's target and its query string. */
+#include <event2/http.h>
+
+#include "fuzz.h"
+#include "http/query.h"
+
+static void add_encoded(struct buf *url, char before, struct str text)
+{
+    char *encoded = evhttp_uriencode(text.data, (ev_ssize_t)text.len, false);
+    buf_printf(url, "%c%s", before, encoded);
+    free(encoded);
+}
+
+static void assert_same(const struct target *a, const struct target *b)
+{
+    assert(a->segment_count == b->segment_count && a->argument_count == b->argument_count);
+    for (size_t i = 0; i < a->segment_count; i++)
+        assert(str_equal(a->segments[i], b->segments[i]));
+    for (size_t i = 0; i < a->argument_count; i++) {
+        assert(str_equal(a->arguments[i].name, b->arguments[i].name));
+        assert(str_equal(a->arguments[i].value, b->arguments[i].value));
+    }
+}
+
+static void reads_back_when_a_library_encodes_it(const struct target *target)
+{
+    struct buf url = {0};
+    for (size_t i = 0; i < target->segment_count; i++)
+        add_encoded(&url, '/', target->segments[i]);
+    for (size_t i = 0; i < target->argument_count; i++) {
+        add_encoded(&url, i ? '&' : '?', target->arguments[i].name);
+        add_encoded(&url, '=', target->arguments[i].value);
+    }
+    struct target again;
+    struct error error;
+    if (target_parse(&again, url.data, url.len, &error))
+        assert_same(target, &again);
+    else
+        assert(url.len > MAX_URL_BYTES);
+    buf_free(&url);
+}
+
+static void query_keeps_its_limits(const struct target *target)
+{
+    static struct table *table;
+    if (!table)
+        table = fuzz_table((enum type[]){TYPE_INTEGER, TYPE_TEXT}, 2, (struct column_list){{0}, 1});
+    struct arena arena = {0};
+    struct query query;
+    struct error error = {0};
+    if (query_read(&query, table, target, &arena, &error)) {
+        assert(query.options.limit >= 1 && query.options.limit <= MAX_LIST_ROWS);
+        for (size_t i = 0; i < query.conditions.count; i++)
+            assert(query.conditions.at[i].column < table->column_count);
+    } else {
+        assert_explained(&error);
+    }
+    arena_free(&arena);
+}
+
+void fuzz(struct str input)
+{
+    char *text = exact_copy(input);
+    struct target target;
+    struct error error = {0};
+    if (target_parse(&target, text, input.len, &error)) {
+        reads_back_when_a_library_encodes_it(&target);
+        query_keeps_its_limits(&target);
+    } else {
+        assert_explained(&error);
+    }
+    free(text);
+}
