@@ -1,0 +1,141 @@
+"""Three instances on one PostgreSQL and one Redis, and the record of what was done to them."""
+
+import contextlib
+import random
+import time
+from math import inf
+
+import psycopg
+
+from servers import Dimserve, PostgresServer, Proxy, RedisServer, free_port, wait_until
+from servers.process import HOST
+
+from .oracle import STORE, Outage
+from .workload import MISS_TTL, STALE_IF_ERROR, TABLES
+from .writer import fill_table
+
+INSTANCES = 3
+# Shorter than the time after which an instance takes a silent store for a hung one.
+_SILENCE = 1.0
+
+
+class _Lag:
+    def __init__(self, seed, longest):
+        self._rng = random.Random(seed)
+        self._longest = longest
+
+    def pass_through(self, _connection, is_reply, _before, _data):
+        if is_reply and self._rng.random() < 0.5:
+            time.sleep(self._rng.uniform(0, self._longest))
+
+    def release(self):
+        pass
+
+
+class _LaggingProxy(Proxy):
+    """Delays replies at random, so that writes and reports often overtake a read."""
+
+    def __init__(self, port, seed, longest):
+        super().__init__(port)
+        self._holds = (_Lag(seed, longest),)
+
+
+class Deployment:
+    """Everything is started here, and stopped by `cleanup`, an ExitStack."""
+
+    def __init__(self, cleanup, seed, binary=None):
+        def lagging(server, longest):
+            proxy = _LaggingProxy(server.port, seed, longest)
+            return cleanup.enter_context(contextlib.closing(proxy))
+
+        self.outages = []
+        self.flushes = []
+        self.postgres = cleanup.enter_context(PostgresServer()).start()
+        self.database = cleanup.enter_context(self.postgres.create_database())
+        self.first_changes = [self._create(table, terms) for table, terms in TABLES.items()]
+        self.redis = cleanup.enter_context(RedisServer()).start()
+        self.store_proxy = lagging(self.postgres, 0.03)
+        far_redis = self.redis.url_through(lagging(self.redis, 0.01))
+        self.instances = [
+            cleanup.enter_context(
+                self._instance(binary, self.redis.url if n else far_redis)
+            ).start()
+            for n in range(INSTANCES)
+        ]
+
+    def _create(self, table, terms):
+        # Without a replica identity a table is not followed, and depends on its writer alone.
+        self.database.execute(f"""
+            CREATE TABLE {table} (id int PRIMARY KEY, version int, tag text);
+            CREATE INDEX ON {table} (tag);
+            ALTER TABLE {table} REPLICA IDENTITY {"DEFAULT" if terms.followed else "NOTHING"}
+        """)
+        return fill_table(self.database, table)
+
+    def _instance(self, binary, redis_url):
+        return _Instance(
+            binary,
+            listen=f"{HOST}:{free_port()}",
+            database=self.database.url_through(self.store_proxy),
+            redis=redis_url,
+            follow=True,
+            deadline="1s",
+            cache={"miss_ttl": f"{MISS_TTL}s", "stale_if_error": f"{STALE_IF_ERROR}s"},
+            tables=[{"name": table, "ttl": f"{terms.ttl}s"} for table, terms in TABLES.items()],
+        )
+
+    def wait_until_well(self):
+        """Every instance is healthy, follows just what it should, and uses its memory."""
+        for instance in self.instances:
+            instance.wait_for_health("ok")
+            for table, terms in TABLES.items():
+                instance.wait_for_table_in_memory(table, terms.followed)
+
+    def leader(self):
+        """The number of the instance that reads the replication stream."""
+
+        def leaders():
+            return [n for n, i in enumerate(self.instances) if i.metric("dimserve_follow_leader")]
+
+        return wait_until(leaders, "an instance to follow the stream")[0]
+
+    @contextlib.contextmanager
+    def outage(self, of):
+        began = time.monotonic()
+        yield
+        self.outages.append(Outage(of, began, time.monotonic()))
+
+    def watch_store(self, stop):
+        """Records as outages the times when a busy machine keeps the store from answering."""
+        url, connection, asked = self.database.url_through(self.store_proxy), None, time.monotonic()
+        while not stop.wait(0.1):
+            with contextlib.suppress(psycopg.OperationalError):
+                if not connection or connection.closed:
+                    connection = psycopg.connect(url, autocommit=True, application_name="tests")
+                asking = time.monotonic()
+                connection.execute("SELECT 1")
+                if time.monotonic() - asked > _SILENCE:
+                    self.outages.append(Outage(STORE, asked, time.monotonic()))
+                asked = asking
+        self.outages.append(Outage(STORE, asked + _SILENCE, inf))
+        if connection:
+            connection.close()
+
+
+class _Instance(Dimserve):
+    def __init__(self, binary, **settings):
+        super().__init__(**settings)
+        self._binary = binary
+
+    def command(self):
+        program, *arguments = super().command()
+        return [program.parent / self._binary if self._binary else program, *arguments]
+
+    def wait_for_table_in_memory(self, table, followed):
+        def is_served():
+            return (
+                self.get(f"/tables/{table}").json()["followed"] == followed
+                and self.get(f"/dim/{table}?id=0").tier == "memory"
+            )
+
+        wait_until(is_served, f"{table} to be served from memory, with followed={followed}")

@@ -1,0 +1,131 @@
+"""Looks rows up in one instance until its standard input closes, and records every answer.
+
+It is a process of its own, so that neither the writers nor the proxies wait for it.
+"""
+
+import contextlib
+import http.client
+import json
+import os
+import pickle
+import random
+import subprocess
+import sys
+import threading
+import time
+
+from servers import REPOSITORY, Background, Client, target
+from servers.process import HOST, spawn
+from servers.waiting import PATIENCE
+
+from .oracle import NO_REPLY, Answer
+from .workload import ALL_VALUES, GROUP_VALUES, TABLES, turn_now
+
+_CONNECTIONS = 4
+_COUNT_BYTES = 8
+_LONGEST_PAUSE = 0.03
+
+
+def _send(client, table, column, values):
+    if len(values) == 1:
+        return client.get(target("dim", table, **{column: values[0]}))
+    batch = values if column == "id" else [{column: value} for value in values]
+    return client.post(target("dim", table), batch)
+
+
+def ask(client, instance, table, column, values):
+    """An Answer whose rows are still the bytes that came: see `parsed`."""
+    question = (instance, table, column, values, time.monotonic())
+    try:
+        response = _send(client, table, column, values)
+    except (OSError, http.client.HTTPException):
+        return Answer(*question, time.monotonic(), NO_REPLY)
+    ended = time.monotonic()
+    if len(values) == 1 and response.status in (200, 204):
+        row = response.body if response.status == 200 else b"null"
+        return Answer(*question, ended, 200, response.tier, b"[%s]" % row)
+    return Answer(*question, ended, response.status, response.tier, response.body)
+
+
+def parsed(answer):
+    return answer._replace(rows=json.loads(answer.rows)) if answer.status == 200 else answer
+
+
+def _choose_values(rng, column):
+    """Those being written race the writer; those just written, and the rest, show the damage."""
+    chance = rng.random()
+    if chance < 0.7:
+        values = GROUP_VALUES[column](turn_now() - rng.choice((0, 0, 0, 1)))
+        return values if rng.random() < 0.5 else [rng.choice(values)]
+    wide = rng.randint(200, 500) if column == "id" else rng.randint(2, 12)
+    return rng.choices(ALL_VALUES[column], k=1 if chance < 0.75 else wide)
+
+
+class _Recorder:
+    """The file starts with a running count of the keys answered, and the answers follow."""
+
+    def __init__(self, file):
+        self._file = file
+        self._lookups = 0
+        self._lock = threading.Lock()
+        file.seek(_COUNT_BYTES)
+
+    def add(self, answer):
+        with self._lock:
+            pickle.dump(tuple(answer), self._file)
+            if answer.status == 200:
+                self._lookups += len(answer.values)
+                os.pwrite(self._file.fileno(), self._lookups.to_bytes(_COUNT_BYTES), 0)
+
+
+def _read(client, instance, rng, recorder, stop):
+    while not stop.wait(rng.uniform(0, _LONGEST_PAUSE)):
+        table = rng.choice(list(TABLES))
+        column = "id" if rng.random() < 0.75 else "tag"
+        recorder.add(ask(client, instance, table, column, _choose_values(rng, column)))
+
+
+def _main(path, instance, port, seed):
+    client, stop = Client(HOST, int(port)), threading.Event()
+    with open(path, "wb") as file:
+        recorder = _Recorder(file)
+        choices = [random.Random(f"{seed} {instance} {n}") for n in range(_CONNECTIONS)]
+        threads = [Background(_read, client, int(instance), r, recorder, stop) for r in choices]
+        sys.stdin.read()
+        stop.set()
+        for thread in threads:
+            thread.join()
+
+
+class Reader:
+    """The process, as the trial sees it."""
+
+    def __init__(self, folder, instance, port, seed):
+        self._path = folder / f"answers-{instance}"
+        self._path.touch()
+        self._process = spawn(
+            [sys.executable, "-m", __name__, self._path, instance, port, seed],
+            env=os.environ | {"PYTHONPATH": str(REPOSITORY / "tests")},
+            stdin=subprocess.PIPE,
+        )
+
+    @property
+    def lookups(self):
+        """How many keys have been answered so far."""
+        assert self._process.poll() is None, "a reader died"
+        with self._path.open("rb") as file:
+            return int.from_bytes(file.read(_COUNT_BYTES))
+
+    def close(self):
+        self._process.stdin.close()
+        assert self._process.wait(2 * PATIENCE) == 0, "a reader failed"
+
+    def answers(self):
+        with self._path.open("rb") as file, contextlib.suppress(EOFError):
+            file.seek(_COUNT_BYTES)
+            while True:
+                yield parsed(Answer(*pickle.load(file)))
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

@@ -1,0 +1,130 @@
+"""The oracle, on histories made by hand: what it must catch, and what it must let pass."""
+
+from math import inf
+
+import pytest
+
+from .oracle import NO_REPLY, STORE, Answer, Change, Eviction, Oracle, Outage, Terms
+
+OLD = {"id": 1, "version": 0, "tag": "a"}
+NEW = {"id": 1, "version": 1, "tag": "b"}
+SECOND = {"id": 2, "version": 2, "tag": "a"}
+
+FIRST = Change("t", {1: OLD}, -inf, -inf)
+# From 10 to 11, one transaction moves the tag "a" from row 1 to a new row 2.
+MOVE = Change("t", {1: NEW, 2: SECOND}, 10, 11)
+BY_INSTANCE_0 = [Eviction(("t", key), 12, 13, 0) for key in (1, 2)]
+STORE_AWAY = [Outage(STORE, 20, 1000)]
+
+
+def oracle(evictions=(), outages=(), changes=(FIRST, MOVE), followed=False):
+    terms = Terms(ttl=100, miss_ttl=30, stale_if_error=50, followed=followed)
+    return Oracle({"t": terms}, changes, evictions, outages)
+
+
+def kinds(judge, answer):
+    return [violation.kind for violation in judge.judge(answer)]
+
+
+def verdict(judge, value, row, at, *, until=None, instance=0, tier="memory"):
+    column = "tag" if isinstance(value, str) else "id"
+    answer = Answer(instance, "t", column, [value], at, until or at, 200, tier, [row])
+    return "".join(kinds(judge, answer)) or None
+
+
+@pytest.mark.parametrize(
+    ("evictions", "followed", "instance", "row_due", "miss_due"),
+    [
+        pytest.param(BY_INSTANCE_0, False, 0, 13, 13, id="own eviction"),
+        pytest.param(BY_INSTANCE_0, False, 1, 14, 14, id="another's eviction"),
+        pytest.param([Eviction(("t", k), 12, 13) for k in (1, 2)], False, 0, 14, 14, id="DEL"),
+        pytest.param([Eviction(None, 12, 13)], False, 0, 14, 14, id="flush"),
+        pytest.param([], True, 0, 16, 16, id="followed"),
+        pytest.param([], False, 0, 111, 41, id="ttl and miss_ttl"),
+        pytest.param([Eviction(None, 10.5, 13)], False, 0, 111, 41, id="maybe before the commit"),
+        pytest.param([Eviction(("t", 3), 12, 13, 0)], False, 0, 111, 41, id="of another key"),
+    ],
+)
+def test_an_older_answer_passes_until_it_is_due(evictions, followed, instance, row_due, miss_due):
+    judge = oracle(evictions, followed=followed)
+    for key, row, due, kind in (
+        (1, OLD, row_due, "outdated row"),
+        (2, None, miss_due, "outdated miss"),
+    ):
+        assert verdict(judge, key, row, due - 0.01, until=500, instance=instance) is None
+        assert verdict(judge, key, row, due + 0.01, instance=instance) == kind
+    assert verdict(judge, 1, NEW, 500, instance=instance) is None
+
+
+def test_a_row_may_be_seen_once_its_write_has_begun():
+    assert verdict(oracle(), 1, NEW, 5, until=10.1) is None
+    assert verdict(oracle(), 1, NEW, 5, until=9.9) == "never written"
+
+
+def test_a_row_must_be_one_that_was_written_and_asked_for():
+    assert verdict(oracle(), 1, NEW | {"tag": "a"}, 12) == "never written"
+    assert verdict(oracle(), 2, NEW, 12) == "does not match"
+    assert verdict(oracle(), "a", NEW, 12) == "does not match"
+
+
+def test_a_miss_must_have_been_true():
+    assert verdict(oracle(), 9, None, 12) is None
+    assert verdict(oracle(), 1, None, 12) == "outdated miss"
+    assert verdict(oracle(), "a", None, 10.5) == "outdated miss"
+
+
+def test_a_second_delete_excuses_a_miss_only_from_when_it_began():
+    judge = oracle(BY_INSTANCE_0, changes=[FIRST, MOVE, Change("t", {2: None}, 20, 21)])
+    assert verdict(judge, 2, None, 15, until=19) == "outdated miss"
+    assert verdict(judge, 2, None, 15, until=20.5) is None
+
+
+@pytest.mark.parametrize(("followed", "due"), [(False, 41), (True, 16)])
+def test_which_row_matches_may_lag(followed, due):
+    earlier = {"id": 0, "version": 3, "tag": "a"}
+    judge = oracle(changes=[FIRST, Change("t", {0: earlier, 5: NEW}, 10, 11)], followed=followed)
+    for tag, row, kind in ("a", OLD, "outdated match"), ("b", None, "outdated miss"):
+        assert verdict(judge, tag, row, due - 0.01) is None
+        assert verdict(judge, tag, row, due + 0.01) == kind
+
+
+def test_an_evicted_row_is_outdated_by_other_columns_too():
+    assert verdict(oracle(BY_INSTANCE_0), "a", OLD, 13.5) == "outdated row"
+
+
+def test_stale_needs_the_store_to_be_away():
+    judge = oracle(outages=[Outage(STORE, 20, 30), Outage(0, 0, 100)])
+    assert verdict(judge, 1, NEW, 19, until=21, tier="stale") is None
+    for at in 19, 34:
+        assert verdict(judge, 1, NEW, at, tier="stale") == "stale with the store in reach"
+
+
+def test_stale_is_never_a_row_that_this_instance_evicted_nor_too_old():
+    judge = oracle(BY_INSTANCE_0, STORE_AWAY)
+    assert verdict(judge, 1, OLD, 25, tier="stale") == "stale past its limit"
+    assert verdict(judge, 1, OLD, 160, tier="stale", instance=1) is None
+    assert verdict(judge, 1, OLD, 162, tier="stale", instance=1) == "stale past its limit"
+    assert verdict(judge, 1, OLD, 25, instance=1) == "outdated row"
+
+
+def test_the_stale_label_excuses_no_miss():
+    judge = oracle(BY_INSTANCE_0, STORE_AWAY)
+    assert verdict(judge, 9, None, 25, tier="stale") == "a stale miss"
+    batch = Answer(1, "t", "id", [1, 2, 9], 25, 26, 200, "stale", [OLD, None, None])
+    assert kinds(judge, batch) == ["outdated miss"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"status": 503}, []),
+        ({"status": 500}, ["a failure other than 503"]),
+        ({"status": NO_REPLY}, ["no reply"]),
+        ({"status": NO_REPLY, "instance": 1}, []),
+        ({"tier": "store", "rows": []}, ["malformed"]),
+        ({"rows": [NEW]}, ["malformed"]),
+    ],
+)
+def test_the_only_failure_of_a_running_instance_is_503(fields, expected):
+    answer = Answer(0, "t", "id", [1], 25, 26)._replace(**fields)
+    assert kinds(oracle(outages=[Outage(1, 20, 30)]), answer) == expected

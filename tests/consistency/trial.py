@@ -1,0 +1,128 @@
+"""One run: readers and writers work on a deployment while a fault comes and goes."""
+
+import contextlib
+import threading
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+from servers import Background, wait_until
+
+from .deployment import INSTANCES
+from .oracle import Oracle, Violation
+from .reader import Reader, ask, parsed
+from .workload import ALL_VALUES, MISS_TTL, TABLES
+from .writer import Writer
+
+_CALM = 1.5  # before and after each fault
+_EXAMPLES = 5
+
+
+@dataclass
+class Outcome:
+    """`counts` has the figures of the summary; `violations` counts by table and kind."""
+
+    counts: Counter = field(default_factory=Counter)
+    exercised: set = field(default_factory=set)
+    violations: Counter = field(default_factory=Counter)
+    examples: list = field(default_factory=list)
+
+    def add_answer(self, answer):
+        self.counts["requests"] += 1
+        if answer.status != 200:
+            self.counts["failed"] += 1
+            return
+        self.counts["lookups"] += len(answer.values)
+        self.counts[answer.tier] += 1
+        self.exercised.add((answer.table, answer.tier))
+        if len(answer.values) == 1:
+            self.exercised.add((answer.table, answer.column, "row" if answer.rows[0] else "miss"))
+
+    def add_violation(self, table, violation):
+        self.counts["violations"] += 1
+        self.violations[table, violation.kind] += 1
+        if self.violations[table, violation.kind] == 1 or len(self.examples) < _EXAMPLES:
+            self.examples.append(f"{violation.kind}: {violation.detail}")
+
+
+@contextlib.contextmanager
+def _running(functions):
+    stop = threading.Event()
+    threads = [Background(function, stop) for function in functions]
+    try:
+        yield
+    finally:
+        stop.set()
+    for thread in threads:
+        thread.join(timeout=120)
+
+
+def _stored(database, table, column):
+    """What a lookup of each value must give."""
+    found = database.query(f"SELECT to_json(t) FROM {table} t ORDER BY id DESC")
+    first = {row[column]: row for (row,) in found}
+    return [first.get(value) for value in ALL_VALUES[column]]
+
+
+def _settles(client, instance, table, column, expected, due):
+    """Whether the instance agrees with the store on every value, at the latest when it is due."""
+
+    def conclusive():
+        answer = parsed(ask(client, instance, table, column, ALL_VALUES[column]))
+        if answer.status != 200 or answer.tier == "stale":
+            return None
+        if answer.rows == expected or answer.began > due:
+            return answer
+        time.sleep(0.25)
+        return None
+
+    return wait_until(conclusive, f"an answer for all of {table}").rows == expected
+
+
+def _check_convergence(deployment, outcome):
+    """Compares with the store itself, and so does not depend on the history or the oracle."""
+    due = time.monotonic() + MISS_TTL
+    for table in TABLES:
+        for column in ALL_VALUES:
+            expected = _stored(deployment.database, table, column)
+            for number, instance in enumerate(deployment.instances):
+                if not _settles(instance, number, table, column, expected, due):
+                    detail = f"instance {number} differs from {table} in lookups by {column}"
+                    outcome.add_violation(table, Violation("never converged", detail))
+
+
+def _judge(deployment, writers, readers, outcome):
+    changes = [change for writer in writers for change in writer.changes]
+    evictions = [eviction for writer in writers for eviction in writer.evictions]
+    outcome.counts["writes"] = len(changes) - len(writers)
+    outcome.exercised |= {(w.changes[0].table, "write") for w in writers if len(w.changes) > 1}
+    outcome.exercised |= {(eviction.row[0], "eviction") for eviction in evictions}
+    oracle = Oracle(TABLES, changes, evictions + deployment.flushes, deployment.outages, INSTANCES)
+    for reader in readers:
+        for answer in reader.answers():
+            outcome.add_answer(answer)
+            for violation in oracle.judge(answer):
+                outcome.add_violation(answer.table, violation)
+
+
+def run_trial(deployment, fault, folder, seed, lookups):
+    """Repeats the fault until at least so many keys have been answered."""
+    outcome = Outcome()
+    deployment.wait_until_well()
+    writers = [Writer(deployment, first, seed) for first in deployment.first_changes]
+    with _running([deployment.watch_store]), contextlib.ExitStack() as stack:
+        readers = [
+            stack.enter_context(contextlib.closing(Reader(folder, n, instance.port, seed)))
+            for n, instance in enumerate(deployment.instances)
+        ]
+        wait_until(lambda: all(reader.lookups for reader in readers), "the readers to start")
+        with _running(writer.run for writer in writers):
+            time.sleep(_CALM)
+            while not outcome.counts["rounds"] or sum(r.lookups for r in readers) < lookups:
+                fault(deployment)
+                deployment.wait_until_well()
+                time.sleep(_CALM)
+                outcome.counts["rounds"] += 1
+        _check_convergence(deployment, outcome)
+    _judge(deployment, writers, readers, outcome)
+    return outcome

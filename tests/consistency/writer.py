@@ -1,0 +1,159 @@
+"""Each table's one writer. Being the only one, it knows the order of the table's changes."""
+
+import contextlib
+import http.client
+import itertools
+import random
+import time
+from math import inf
+
+import psycopg
+import redis
+from psycopg.sql import Literal
+
+from servers import Client, PostgresDatabase, target, wait_until
+
+from .oracle import Change, Eviction
+from .workload import DELETED, EVICTED, GROUPS, TURN, keys_of, tags_of, turn_now
+
+# A writer goes on without a server that hangs, so that rows also change during the fault.
+_GIVE_UP_AFTER = 1.0
+_LEAVE_ALONE_FOR = 2.0
+
+
+class _ImpatientClient(Client):
+    def connect(self):
+        sock = super().connect()
+        sock.settimeout(_GIVE_UP_AFTER)
+        return sock
+
+    def try_evict(self, table, key):
+        try:
+            response = self.delete(target("admin", "cache", table, id=key))
+        except (OSError, http.client.HTTPException):
+            return False
+        assert response.status in (200, 503), response
+        return response.status == 200
+
+
+class _RedisEvictor:
+    def __init__(self, server):
+        self._client = redis.Redis(
+            server.host, server.port, protocol=2, socket_timeout=_GIVE_UP_AFTER, retry=None
+        )
+
+    def try_evict(self, table, key):
+        with contextlib.suppress(redis.RedisError):
+            self._client.delete(f"dim:{table}:{key}")
+            return True
+        return False
+
+    def disconnect(self):
+        self._client.close()
+
+
+def _evictors(deployment, table):
+    """By the instance that acknowledges."""
+    if table == EVICTED:
+        return {n: _ImpatientClient(i.host, i.port) for n, i in enumerate(deployment.instances)}
+    return {None: _RedisEvictor(deployment.redis)} if table == DELETED else {}
+
+
+def _values(row):
+    return "({})".format(", ".join(Literal(value).as_string() for value in row.values()))
+
+
+def _upsert(table, rows):
+    return (
+        f"INSERT INTO {table} VALUES {', '.join(map(_values, rows))} "
+        "ON CONFLICT (id) DO UPDATE SET version = excluded.version, tag = excluded.tag"
+    )
+
+
+def fill_table(database, table):
+    """Gives each tag a row, which leaves a key of each group absent. Returns the Change."""
+    rows = {
+        key: {"id": key, "version": 0, "tag": tag}
+        for group in range(GROUPS)
+        for key, tag in zip(keys_of(group), tags_of(group), strict=False)
+    }
+    database.execute(_upsert(table, rows.values()))
+    return Change(table, rows, -inf, -inf)
+
+
+class Writer:
+    def __init__(self, deployment, first, seed):
+        self.changes = [first]
+        self.evictions = []
+        self._table = first.table
+        self._rows = dict(first.rows)
+        self._rng = random.Random(f"{seed} {first.table}")
+        self._versions = itertools.count(1)
+        self._database = PostgresDatabase(deployment.postgres, deployment.database.name)
+        self._evictors = _evictors(deployment, first.table)
+        self._failed_at = dict.fromkeys(self._evictors, -inf)
+        self._owed = set()
+
+    def run(self, stop):
+        """Returns once told to stop, and every change has had its eviction acknowledged."""
+        with self._database:
+            while not stop.wait(TURN - time.monotonic() % TURN):
+                self._burst(turn_now())
+        wait_until(self._evict_owed, f"the last evictions of {self._table}")
+        for evictor in self._evictors.values():
+            evictor.disconnect()
+
+    def _burst(self, turn):
+        key, other = self._rng.sample(keys_of(turn), 2)
+        for _ in range(self._rng.randint(2, 4)):
+            self._commit(*self._choose_change(key, other, tags_of(turn)))
+            self._evict_owed()
+            time.sleep(self._rng.uniform(0, TURN / 5))
+
+    def _row(self, key, tag):
+        return {"id": key, "version": next(self._versions), "tag": tag}
+
+    def _choose_change(self, key, other, tags):
+        """The new rows by id, and a statement that makes them however often it is run."""
+        table, old, chance = self._table, self._rows.get(key), self._rng.random()
+        if old and chance < 0.2:
+            return {key: None}, f"DELETE FROM {table} WHERE id = {key}"
+        if old and chance < 0.3 and not self._rows.get(other):
+            row = self._row(other, old["tag"])
+            sql = f"UPDATE {table} SET (id, version, tag) = {_values(row)} WHERE id = {key}"
+            return {key: None, other: row}, sql
+        rows = {key: self._row(key, old["tag"] if old and chance > 0.6 else self._rng.choice(tags))}
+        if old and chance < 0.5:
+            rows[other] = self._row(other, old["tag"])
+        return rows, _upsert(table, rows.values())
+
+    def _commit(self, rows, sql):
+        """An attempt that failed may have committed, so the change lasts from first to last."""
+
+        def attempt():
+            with contextlib.suppress(psycopg.OperationalError):
+                self._database.execute(sql)
+                return True
+            return False
+
+        began = time.monotonic()
+        wait_until(attempt, "a write to commit", timeout=90)
+        self.changes.append(Change(self._table, rows, began, time.monotonic()))
+        self._rows |= rows
+        if self._evictors:
+            self._owed.update(rows)
+
+    def _evict_owed(self):
+        while self._owed:
+            began = time.monotonic()
+            usable = [n for n, at in self._failed_at.items() if began > at + _LEAVE_ALONE_FOR]
+            if not usable:
+                return False
+            instance, key = self._rng.choice(usable), min(self._owed)
+            if self._evictors[instance].try_evict(self._table, key):
+                row = (self._table, key)
+                self.evictions.append(Eviction(row, began, time.monotonic(), instance))
+                self._owed.remove(key)
+            else:
+                self._failed_at[instance] = time.monotonic()
+        return True
