@@ -192,6 +192,32 @@ paths:
         "413": { $ref: "#/components/responses/TooLarge" }
         "503": { $ref: "#/components/responses/Unavailable" }
 
+  /admin/warm/{table}:
+    post:
+      operationId: warmTable
+      tags: [admin]
+      summary: Load a whole table into the caches
+      security: [{ adminToken: [] }, {}]
+      parameters:
+        - $ref: "#/components/parameters/Table"
+      responses:
+        "200":
+          description: The table is in Redis and, as far as it fits, in this instance's memory.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [loaded]
+                additionalProperties: false
+                properties:
+                  loaded: { type: integer, minimum: 0, description: The table's rows. }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
   /health:
     get:
       operationId: getHealth

@@ -54,7 +54,7 @@ static void run_posted(evutil_socket_t bell, short what UNUSED, void *context)
     }
 }
 
-static void run_deferred(struct loop *loop)
+void loop_flush(struct loop *loop)
 {
     struct task *task;
     while ((task = loop->deferred.first)) {
@@ -93,13 +93,17 @@ struct event_base *loop_base(struct loop *loop)
     return loop->base;
 }
 
+void loop_turn(struct loop *loop)
+{
+    event_base_loop(loop->base, EVLOOP_ONCE);
+    loop_flush(loop);
+}
+
 void loop_run(struct loop *loop)
 {
-    run_deferred(loop);
-    while (!loop->stopped) {
-        event_base_loop(loop->base, EVLOOP_ONCE);
-        run_deferred(loop);
-    }
+    loop_flush(loop);
+    while (!loop->stopped)
+        loop_turn(loop);
 }
 
 /* The bell is rung under the lock, here and in loop_post, so that the loop cannot see the news, end

@@ -254,6 +254,11 @@ struct watch tracker_watch(const struct tracker *tracker)
     return (struct watch){tracker->watched_since, until};
 }
 
+usec_t tracker_reported_until(const struct tracker *tracker)
+{
+    return tracker->watched_until - VOUCH_SPAN;
+}
+
 bool tracker_alive(const struct tracker *tracker, usec_t now)
 {
     return now < tracker->alive_until;

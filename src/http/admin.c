@@ -1,11 +1,12 @@
 #include "admin.h"
 
 #include "dimserve/lookup/evict.h"
+#include "dimserve/lookup/warm.h"
 #include "query.h"
 
-static bool reply_evicted(struct request *request, size_t count)
+static bool reply_count(struct request *request, const char *name, size_t count)
 {
-    reply_json(request, MHD_HTTP_OK, json_pack("{s:I}", "evicted", (json_int_t)count));
+    reply_json(request, MHD_HTTP_OK, json_pack("{s:I}", name, (json_int_t)count));
     return true;
 }
 
@@ -17,7 +18,7 @@ bool admin_evict_all(struct request *request)
         return fail(&request->error, ERROR_BAD_REQUEST,
                     "conditions need a table: /admin/cache/TABLE?column=value");
     return evict_all(request->http->site->service, &evicted, &request->error) &&
-           reply_evicted(request, evicted);
+           reply_count(request, "evicted", evicted);
 }
 
 bool admin_evict_in_table(struct request *request)
@@ -33,5 +34,15 @@ bool admin_evict_in_table(struct request *request)
     size_t evicted = 0;
     bool done = typed.count ? evict_where(service, table, typed.at, typed.count, &evicted, error)
                             : evict_table(service, table, &evicted, error);
-    return done && reply_evicted(request, evicted);
+    return done && reply_count(request, "evicted", evicted);
+}
+
+bool admin_warm(struct request *request)
+{
+    size_t loaded = 0;
+    if (request->target.argument_count)
+        return fail(&request->error, ERROR_BAD_REQUEST,
+                    "a table is warmed whole, with no conditions");
+    return warm_table(request->http->site->service, request->table, &loaded, &request->error) &&
+           reply_count(request, "loaded", loaded);
 }

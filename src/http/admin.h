@@ -5,3 +5,4 @@
 
 bool admin_evict_all(struct request *request);
 bool admin_evict_in_table(struct request *request);
+bool admin_warm(struct request *request);

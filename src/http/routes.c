@@ -12,6 +12,7 @@ static const struct route routes[] = {
     {"POST", "/dim/{table}", ACCESS_READ, ROUTE_LOOKUP, dim_by_body},
     {"DELETE", "/admin/cache", ACCESS_ADMIN, ROUTE_CHORE, admin_evict_all},
     {"DELETE", "/admin/cache/{table}", ACCESS_ADMIN, ROUTE_CHORE, admin_evict_in_table},
+    {"POST", "/admin/warm/{table}", ACCESS_ADMIN, ROUTE_CHORE, admin_warm},
     {"GET", "/tables", ACCESS_READ, ROUTE_QUICK, tables_list},
     {"GET", "/tables/{table}", ACCESS_READ, ROUTE_QUICK, tables_describe},
     {"GET", "/health", ACCESS_ANYONE, ROUTE_QUICK, status_health},

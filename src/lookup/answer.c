@@ -53,9 +53,25 @@ static void write_list(struct lookup *lookup)
     lookup->slots[0].tier = TIER_STORE;
 }
 
+static void count_rows(struct lookup *lookup)
+{
+    struct answer *answer = &lookup->answer;
+    *answer = (struct answer){0};
+    for (size_t i = 0; i < lookup->count; i++) {
+        const struct slot *slot = &lookup->slots[i];
+        answer->rows += slot->row.data != NULL;
+        answer->tier = slot->tier > answer->tier ? slot->tier : answer->tier;
+    }
+    lookup->answered = true;
+}
+
 void answer_write(struct lookup *lookup)
 {
     struct answer *answer = &lookup->answer;
+    if (lookup->options.form == LOOKUP_WARM) {
+        count_rows(lookup);
+        return;
+    }
     answer->found = lookup->options.form != LOOKUP_SINGLE || lookup->slots[0].row.data;
     if (lookup->options.form == LOOKUP_BATCH)
         write_batch(lookup);
@@ -80,7 +96,8 @@ void answer_fail(struct lookup *lookup, const struct error *error)
     lookup->answered = true;
     buf_free(&lookup->answer.body);
     lookup->answer = (struct answer){.error = *error, .tier = TIER_STORE};
-    metrics_count_lookups(lookup->table->metrics, TIER_STORE, RESULT_ERROR, lookup->count);
+    if (lookup->options.form != LOOKUP_WARM)
+        metrics_count_lookups(lookup->table->metrics, TIER_STORE, RESULT_ERROR, lookup->count);
 }
 
 void answer_locate(const struct lookup *lookup, size_t index, struct error *error)

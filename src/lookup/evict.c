@@ -1,6 +1,5 @@
 #include "dimserve/lookup/evict.h"
 
-#include "page.h"
 #include "parts.h"
 #include "pool.h"
 #include "question.h"
@@ -18,9 +17,16 @@ bool evict_table(struct service *service, const struct table *table, size_t *evi
     return evictor_sweep(service->evictor, table, evicted, error);
 }
 
-static bool evict_rows(struct service *service, const struct table *table, struct row **rows,
-                       size_t count, size_t *evicted, struct error *error)
+struct matches {
+    struct evictor *evictor;
+    const struct table *table;
+    size_t *evicted;
+};
+
+static bool evict_rows(void *context, struct row *const *rows, size_t count, struct error *error)
 {
+    const struct matches *matches = context;
+    const struct table *table = matches->table;
     struct arena arena = {0};
     struct buf key = {0};
     struct str *keys = arena_alloc(&arena, count * sizeof *keys);
@@ -31,38 +37,14 @@ static bool evict_rows(struct service *service, const struct table *table, struc
         if (row_key(table, row_json(rows[i]), &key))
             keys[key_count++] = arena_copy(&arena, buf_str(&key));
     }
-    bool ok = evictor_keys(service->evictor, keys, key_count, evicted, error);
+    bool ok = evictor_keys(matches->evictor, keys, key_count, matches->evicted, error);
     buf_free(&key);
     arena_free(&arena);
     return ok;
 }
 
-static bool evict_matches(struct service *service, struct table *table, struct conditions where,
-                          struct arena *arena, size_t *evicted, struct error *error)
-{
-    struct row *rows[MAX_LIST_ROWS];
-    struct page page = {.scan = {.where = where, .limit = ARRAY_LEN(rows)}};
-    for (bool more = true; more;) {
-        struct job job = {.table = table,
-                          .deadline = clock_now() + service->settings->deadline,
-                          .scan = &page.scan,
-                          .rows = rows};
-        bool ok = pool_run(service->pools[table->store], &job, error) &&
-                  evict_rows(service, table, rows, job.found, evicted, error);
-        more = job.found == ARRAY_LEN(rows);
-        if (more)
-            page_turn(&page, table, rows[job.found - 1], job.found, arena);
-        for (size_t i = 0; i < job.found; i++)
-            row_unref(rows[i]);
-        if (!ok)
-            return false;
-    }
-    return true;
-}
-
 static bool evict_answer(struct service *service, struct table *table,
-                         const struct question *question, struct arena *arena, size_t *evicted,
-                         struct error *error)
+                         const struct question *question, size_t *evicted, struct error *error)
 {
     if (question->plan == PLAN_NO_MATCH || !table->cached)
         return true;
@@ -74,7 +56,8 @@ static bool evict_answer(struct service *service, struct table *table,
     /* A row that was deleted matches only in the cache, and one just written only in the store. */
     return evictor_keys(service->evictor, &question->key, 1, evicted, error) &&
            evictor_matching(service->evictor, table, question->where, evicted, error) &&
-           evict_matches(service, table, question->where, arena, evicted, error);
+           pool_walk(service->pools[table->store], table, question->where, evict_rows,
+                     &(struct matches){service->evictor, table, evicted}, error);
 }
 
 bool evict_where(struct service *service, struct table *table, const struct condition *typed,
@@ -85,7 +68,7 @@ bool evict_where(struct service *service, struct table *table, const struct cond
     struct question question;
     *evicted = 0;
     bool ok = question_parse(&question, table, typed, count, &arena, &scratch, error) &&
-              evict_answer(service, table, &question, &arena, evicted, error);
+              evict_answer(service, table, &question, evicted, error);
     buf_free(&scratch);
     arena_free(&arena);
     return ok;

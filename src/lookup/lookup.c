@@ -7,12 +7,23 @@
 #define MAX_SPARE_SLOTS 1024
 #define MAX_SPARE_SCRATCH (64 * KIB)
 
+static struct seat *take_seat(struct service *service)
+{
+    size_t at = 0;
+    while (atomic_exchange(&service->seats[at].taken, true))
+        at = (at + 1) % seat_count(service->settings);
+    struct seat *seat = &service->seats[at];
+    if (!seat->reader)
+        seat->reader = memory_reader_new(service->memory);
+    return seat;
+}
+
 struct lookup_loop *lookup_loop_new(struct service *service, struct loop *loop)
 {
     struct lookup_loop *lookups = xcalloc_aligned(1, sizeof *lookups);
     lookups->service = service;
     lookups->loop = loop;
-    lookups->reader = memory_reader_new(service->memory);
+    lookups->seat = take_seat(service);
     if (service->tracker)
         lookups->remote = remote_new(service->settings, service->tracker, loop);
     lookups->tables_version = catalog_version(service->catalog);
@@ -42,6 +53,7 @@ void lookup_loop_free(struct lookup_loop *lookups)
     event_free(lookups->tick);
     tableset_unref(lookups->tables);
     buf_free(&lookups->scratch);
+    lookups->seat->taken = false;
     free(lookups);
 }
 

@@ -19,6 +19,7 @@ lookup_sources = files(
   'step_wait.c',
   'steps.c',
   'trust.c',
+  'warm.c',
   'verify.c',
 )
 lookup = declare_dependency(

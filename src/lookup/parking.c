@@ -35,7 +35,6 @@ static void on_tick(evutil_socket_t socket UNUSED, short what UNUSED, void *cont
 void parking_init(struct lookup_loop *lookups)
 {
     TAILQ_INIT(&lookups->parked);
-    lookups->waiting = &lookups->service->waiting[lookups->service->loops++];
     lookups->tick = event_new(loop_base(lookups->loop), -1, 0, on_tick, lookups);
 }
 
@@ -43,7 +42,7 @@ static bool has_room(const struct lookup *lookup)
 {
     const struct lookup_loop *lookups = lookup->owner;
     size_t share = MAX_PARKED_KEYS / lookups->service->settings->threads;
-    return lookups->waiting->keys == 0 || lookups->waiting->keys + lookup->count <= share;
+    return lookups->seat->waiting_keys == 0 || lookups->seat->waiting_keys + lookup->count <= share;
 }
 
 bool parking_enter(struct lookup *lookup, struct error *error)
@@ -60,7 +59,7 @@ bool parking_enter(struct lookup *lookup, struct error *error)
     parked->deadline = lookup->started_at + lookups->service->settings->deadline;
     parked->batch = arena_alloc(&lookup->arena, lookup->count * sizeof(struct slot *));
     TAILQ_INSERT_TAIL(&lookups->parked, parked, link);
-    lookups->waiting->keys += lookup->count;
+    lookups->seat->waiting_keys += lookup->count;
     lookup->parked = parked;
     table_ref(lookup->table);
     tick_by(lookups, lookup->trust.now, LEISURE);
@@ -81,7 +80,7 @@ void parking_settle(struct lookup *lookup)
     parked->done = NULL;
     if (!parked->busy) {
         TAILQ_REMOVE(&lookup->owner->parked, parked, link);
-        lookup->owner->waiting->keys -= lookup->count;
+        lookup->owner->seat->waiting_keys -= lookup->count;
         parked->lookup = NULL;
         if (parked->freed) {
             lookup_destroy(lookup);

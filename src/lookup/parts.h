@@ -1,13 +1,20 @@
-/* The service's parts, for the other files of this folder. Fixed once it has started. */
+/* The service's parts, for the other files of this folder. */
 #pragma once
 
 #include "dimserve/cache/tracker.h"
 #include "dimserve/lookup/service.h"
 
-/* Written by its loop alone. */
-struct waiting_count {
-    _Alignas(CACHE_LINE) _Atomic size_t keys;
+/* What the service keeps for a loop. A later loop takes it over. */
+struct seat {
+    _Alignas(CACHE_LINE) _Atomic size_t waiting_keys; /* written by its loop alone */
+    atomic_bool taken;
+    struct memory_reader *reader; /* NULL until first taken */
 };
+
+static inline size_t seat_count(const struct settings *settings)
+{
+    return settings->threads + MAX_WARMINGS;
+}
 
 struct service {
     const struct settings *settings;
@@ -19,8 +26,8 @@ struct service {
     struct ticker *keeper;   /* NULL without Redis */
     struct chores *chores;
     struct following *following;
-    struct waiting_count *waiting; /* one for each loop */
-    atomic_uint loops;
+    struct seat *seats;
+    atomic_int warmings;
 };
 
 /* following.c */

@@ -6,6 +6,7 @@
 #include "dimserve/base/log.h"
 #include "dimserve/base/metrics.h"
 #include "dimserve/base/ticker.h"
+#include "page.h"
 #include "queue.h"
 
 #define REVIEW_EVERY (100 * MSEC)
@@ -23,6 +24,7 @@ struct worker {
 struct pool {
     struct catalog *catalog;
     size_t store;
+    usec_t deadline;
     struct queue *queue;
     struct ticker *reviewer;
     _Atomic usec_t logged_at;
@@ -44,7 +46,7 @@ static void wake_submitter(struct job *job)
     sem_post(&CONTAINER_OF(job, struct awaited, job)->finished);
 }
 
-bool pool_run(struct pool *pool, struct job *job, struct error *error)
+static bool run_and_wait(struct pool *pool, struct job *job, struct error *error)
 {
     struct awaited awaited = {*job};
     awaited.job.finished = wake_submitter;
@@ -57,6 +59,27 @@ bool pool_run(struct pool *pool, struct job *job, struct error *error)
     if (submitted && job->error.kind != ERROR_NONE)
         *error = job->error;
     return submitted && job->error.kind == ERROR_NONE;
+}
+
+bool pool_walk(struct pool *pool, struct table *table, struct conditions where,
+               pool_visit_fn *visit, void *context, struct error *error)
+{
+    struct row *rows[MAX_LIST_ROWS];
+    struct page page = {.scan = {.where = where, .limit = ARRAY_LEN(rows)}};
+    struct arena arena = {0};
+    bool ok = true;
+    for (bool more = true; ok && more;) {
+        struct job job = {table, clock_now() + pool->deadline, .scan = &page.scan, .rows = rows};
+        ok = run_and_wait(pool, &job, error) && visit(context, rows, job.found, error);
+        more = job.found == ARRAY_LEN(rows);
+        arena_reset(&arena);
+        if (more)
+            page_turn(&page, table, rows[job.found - 1], job.found, &arena);
+        for (size_t i = 0; i < job.found; i++)
+            row_unref(rows[i]);
+    }
+    arena_free(&arena);
+    return ok;
 }
 
 size_t pool_depth(struct pool *pool)
@@ -137,6 +160,7 @@ struct pool *pool_new(const struct settings *settings, struct catalog *catalog, 
     struct pool *pool = xcalloc(1, sizeof *pool);
     pool->catalog = catalog;
     pool->store = store;
+    pool->deadline = settings->deadline;
     pool->queue = queue_new(settings->deadline);
     for (struct worker *worker = pool->workers; worker < pool->workers + STORE_WORKERS; worker++) {
         struct error error;

@@ -13,8 +13,14 @@ void pool_free(struct pool *pool);
 
 /* Fails at once, with ERROR_OVERLOADED, where the job could not be done in time. */
 MUST_CHECK bool pool_submit(struct pool *pool, struct job *job, struct error *error);
-/* Submits the job and waits for it. For threads that may block. */
-MUST_CHECK bool pool_run(struct pool *pool, struct job *job, struct error *error);
+
+/* The rows last only for the call. False ends the walk. */
+typedef bool pool_visit_fn(void *context, struct row *const *rows, size_t count,
+                           struct error *error);
+/* Visits the rows that meet the conditions, in key order, a page at a time. Each page has a
+ * lookup's deadline. For threads that may block. */
+MUST_CHECK bool pool_walk(struct pool *pool, struct table *table, struct conditions where,
+                          pool_visit_fn *visit, void *context, struct error *error);
 
 /* Reads and scans that no worker has taken yet. */
 size_t pool_depth(struct pool *pool);

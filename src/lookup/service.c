@@ -53,7 +53,7 @@ struct service *service_start(const struct settings *settings, struct error *err
     service->memory = memory_new(settings->cache.memory);
     service->evictor = evictor_new(settings, service->memory);
     service->chores = chores_new();
-    service->waiting = xcalloc_aligned(settings->threads, sizeof *service->waiting);
+    service->seats = xcalloc_aligned(seat_count(settings), sizeof *service->seats);
     service->following = following_new(settings);
     service->catalog = catalog_new(settings, error);
     if (!service->catalog || !catalog_load(service->catalog, error) ||
@@ -84,7 +84,7 @@ void service_stop(struct service *service)
     following_free(service->following);
     evictor_free(service->evictor);
     memory_free(service->memory);
-    free(service->waiting);
+    free(service->seats);
     free(service);
 }
 

@@ -49,8 +49,8 @@ void service_write_metrics(struct service *service, struct buf *out)
     metrics_write_gauge(out, "dimserve_cache_entries", "Entries in the memory tier.",
                         (double)entries);
     size_t waiting = 0;
-    for (size_t i = 0; i < service->settings->threads; i++)
-        waiting += service->waiting[i].keys;
+    for (size_t i = 0; i < seat_count(service->settings); i++)
+        waiting += service->seats[i].waiting_keys;
     metrics_write_gauge(out, "dimserve_lookups_waiting",
                         "Keys of the requests that wait for Redis or a store.", (double)waiting);
     write_store_metrics(service, out);

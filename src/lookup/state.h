@@ -115,7 +115,7 @@ struct parked {
 struct lookup_loop {
     struct service *service;
     struct loop *loop;
-    struct memory_reader *reader;
+    struct seat *seat;
     struct remote *remote; /* NULL without Redis */
     struct tableset *tables;
     uint64_t tables_version;
@@ -123,7 +123,6 @@ struct lookup_loop {
     struct lookup *spare;
 
     TAILQ_HEAD(, parked) parked;
-    struct waiting_count *waiting;
     struct event *tick;
     usec_t tick_at; /* 0 while none is due */
 };

@@ -95,7 +95,7 @@ static void check_size(struct lookup *lookup)
 void steps_enter(struct lookup *lookup, usec_t now)
 {
     lookup->trust = trust_now(lookup->owner->service, lookup->table, now);
-    memory_enter(lookup->owner->reader);
+    memory_enter(lookup->owner->seat->reader);
 }
 
 void steps_leave(struct lookup *lookup)
@@ -109,7 +109,7 @@ void steps_leave(struct lookup *lookup)
             slot->row = arena_copy(&lookup->arena, slot->row);
         slot->borrowed = false;
     }
-    memory_leave(lookup->owner->reader);
+    memory_leave(lookup->owner->seat->reader);
 }
 
 void steps_advance(struct lookup *lookup, usec_t now)

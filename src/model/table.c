@@ -39,6 +39,32 @@ void table_add_index(struct table *table, const char *name, const struct column_
     table->indexes[table->index_count++] = index;
 }
 
+static void copy_column(struct table *table, const struct column *from)
+{
+    struct column *column = table_add_column(table, from->name, from->store_type, from->type);
+    struct column owned = *column;
+    *column = *from;
+    column->name = owned.name;
+    column->store_type = owned.store_type;
+    column->store_hint = from->store_hint ? xstrdup(from->store_hint) : NULL;
+    column->labels = owned.labels;
+    for (size_t i = 0; i < from->labels.count; i++)
+        name_list_add(&column->labels, from->labels.names[i]);
+}
+
+struct table *table_of_keys(const struct table *table)
+{
+    struct table *keys = table_new(table->schema, table->relation);
+    for (; keys->key.count < table->key.count; keys->key.count++) {
+        copy_column(keys, &table->columns[table->key.at[keys->key.count]]);
+        keys->key.at[keys->key.count] = (uint16_t)keys->key.count;
+    }
+    keys->name = xstrdup(table->name);
+    keys->store = table->store;
+    keys->metrics = table->metrics;
+    return keys;
+}
+
 void column_clear(struct column *column)
 {
     free(column->name);
@@ -133,6 +159,7 @@ static void describe_all(struct buf *out, const struct table *table)
         describe_name(out, table->indexes[i].name);
         describe_positions(out, &table->indexes[i].columns);
     }
+    buf_printf(out, "%d;", table->logged);
     buf_add_str(out, table->key_prefix);
 }
 
@@ -141,6 +168,9 @@ uint64_t table_fingerprint(const struct table *table, const char *store_name)
     struct buf description = {0};
     describe_name(&description, store_name);
     describe_rows(&description, table);
+    /* What was cached while nothing evicted it must not be vouched for later. */
+    if (table->followed)
+        buf_add_text(&description, "followed");
     uint64_t fingerprint = XXH3_64bits(description.data, description.len);
     buf_free(&description);
     return fingerprint;

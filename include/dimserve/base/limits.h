@@ -33,5 +33,7 @@
 #define MAX_QUEUED_WHEN_STALLED 64
 /* Keys of all the lookups that are waiting for Redis or a store. */
 #define MAX_PARKED_KEYS 400000
+/* Tables that may be warmed at one time. */
+#define MAX_WARMINGS 4
 /* Admin requests that may wait for their turn. */
 #define MAX_QUEUED_CHORES 1024

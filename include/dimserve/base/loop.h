@@ -21,6 +21,10 @@ struct event_base *loop_base(struct loop *loop);
 
 /* Runs on the calling thread until loop_stop. */
 void loop_run(struct loop *loop);
+/* Instead, for a thread that has other work too: waits for one round of events and handles it. */
+void loop_turn(struct loop *loop);
+/* Runs the deferred tasks now. */
+void loop_flush(struct loop *loop);
 /* From any thread. */
 void loop_stop(struct loop *loop);
 /* From any thread: runs the task on the loop, in the order posted. */

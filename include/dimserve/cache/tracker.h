@@ -20,6 +20,8 @@ struct watch {
 };
 
 struct watch tracker_watch(const struct tracker *tracker);
+/* Every change before this moment has been reported. */
+usec_t tracker_reported_until(const struct tracker *tracker);
 /* Whether Redis has answered a heartbeat lately. */
 bool tracker_alive(const struct tracker *tracker, usec_t now);
 uint64_t tracker_server_id(const struct tracker *tracker);

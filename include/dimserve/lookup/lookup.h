@@ -22,6 +22,7 @@ enum lookup_form {
     LOOKUP_SINGLE, /* one lookup_add; the bare row */
     LOOKUP_BATCH,  /* any number; an array */
     LOOKUP_LIST,   /* one lookup_add; {"rows": ..., "next": ...} */
+    LOOKUP_WARM,   /* a batch that is made only to fill the caches: no body, and no metrics */
 };
 
 /* All of it is copied. */
@@ -38,6 +39,7 @@ struct answer {
     struct error error; /* ERROR_NONE, or the request failed as a whole */
     enum tier tier;
     bool found;      /* false only for LOOKUP_SINGLE's miss, which has no body */
+    size_t rows;     /* LOOKUP_WARM: how many were found */
     struct buf body; /* the caller may take it, leaving a zeroed buffer */
 };
 

@@ -38,6 +38,7 @@ struct column {
     /* Two values are equal in the store exactly when their canonical forms are. Where they are
      * not (a case-blind collation, JSON, TYPE_OTHER), conditions go to the store, uncached. */
     bool exact;
+    bool replicated;  /* the store's replication says what it held in a changed or deleted row */
     char *store_hint; /* the driver's own, such as the cast for a bound value; or NULL */
 };
 
@@ -73,6 +74,7 @@ struct table {
     struct column_list key;      /* in key order; empty where there is none */
     struct table_index *indexes; /* besides the key's */
     size_t index_count;
+    bool logged; /* every change to its rows goes through the store's replication log */
 
     /* From table_finish. */
     char *name;
@@ -86,7 +88,8 @@ struct table {
     usec_t miss_ttl;       /* at most ttl */
     struct str key_prefix; /* "<prefix><name in lower case>:" */
     /* Of all that decides a row's bytes: name, source, identity, key, visible columns and their
-     * types. The same on every instance. A cache entry with another one reads as absent. */
+     * types; and of `followed`. The same on every instance. A cache entry with another one reads
+     * as absent. */
     uint64_t fingerprint;
     struct table_metrics *metrics;
 
@@ -113,6 +116,9 @@ MUST_CHECK bool table_finish(struct table *table, const struct settings *setting
                              const struct table_settings *listed, struct error *error);
 
 /* Both accept NULL. */
+/* For listing a finished table's keys: the same relation with only the key's columns, uncached. */
+struct table *table_of_keys(const struct table *table);
+
 struct table *table_ref(struct table *table);
 void table_unref(struct table *table);
 /* Whether two finished tables are the same in every respect, indexes included. */
