@@ -33,6 +33,7 @@ subdir('src/model')
 subdir('src/store')
 subdir('src/cache')
 subdir('src/lookup')
+subdir('src/change')
 subdir('src/http')
 subdir('src/cli')
 

@@ -66,7 +66,7 @@ static const struct setting schema[] = {
     {"redis", &setting_redis, TOP(redis), "", "DIMSERVE_REDIS"},
     {"expose", &setting_names, TOP(expose), "dim_*"},
     {"follow", &setting_boolean, TOP(follow), "false"},
-    {"follow_slot", &setting_name, TOP(follow_slot), "dimserve"},
+    {"follow_slot", &setting_slot, TOP(follow_slot), "dimserve"},
     {"deadline", &setting_timeout, TOP(deadline), "3s"},
     {"drain", &setting_duration, TOP(drain), "0s"},
     {"admin_token", &setting_token, TOP(admin_token), "", "DIMSERVE_ADMIN_TOKEN"},
@@ -161,6 +161,18 @@ static unsigned usable_cores(void)
     return (unsigned)fmax(1, fmin(fmin((double)cores, cores_by_quota()), MAX_THREADS));
 }
 
+bool settings_can_follow(const struct settings *settings)
+{
+    struct str url = str_of(settings->stores[DEFAULT_STORE].url);
+    return str_starts_with(url, STR("postgresql://")) || str_starts_with(url, STR("postgres://"));
+}
+
+static bool check_follow(const struct settings *settings, struct error *error)
+{
+    return !settings->follow || settings_can_follow(settings) ||
+           fail(error, ERROR_SETTINGS, "follow = true needs a postgresql:// URL as the database");
+}
+
 struct settings *settings_load(const struct settings_flags *flags, struct error *error)
 {
     struct settings *settings = xcalloc(1, sizeof *settings);
@@ -170,7 +182,7 @@ struct settings *settings_load(const struct settings_flags *flags, struct error 
     settings->database_given = false;
 
     if ((flags->file && !settings_read_file(settings, schema, flags->file, error)) ||
-        !override(settings, flags, error)) {
+        !override(settings, flags, error) || !check_follow(settings, error)) {
         settings_free(settings);
         return NULL;
     }

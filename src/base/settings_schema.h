@@ -42,8 +42,8 @@ struct setting {
 
 extern const struct setting_type setting_boolean, setting_database, setting_duration, setting_group,
     setting_groups, setting_key, setting_listen, setting_name, setting_names, setting_prefix,
-    setting_redis, setting_size, setting_store, setting_store_name, setting_table_name,
-    setting_threads, setting_timeout, setting_token, setting_url;
+    setting_redis, setting_size, setting_slot, setting_store, setting_store_name,
+    setting_table_name, setting_threads, setting_timeout, setting_token, setting_url;
 
 MUST_CHECK bool settings_read_file(struct settings *settings, const struct setting *schema,
                                    const char *path, struct error *error);

@@ -9,6 +9,7 @@
 #include "settings_schema.h"
 
 #define LONGEST_NAME 255
+#define LONGEST_SLOT_NAME 63
 #define REDIS_PORT 6379
 #define REDIS_FORM "redis://[[USER]:PASSWORD@]HOST[:PORT][/NUMBER]"
 
@@ -86,6 +87,17 @@ static bool parse_prefix(struct assignment to, struct error *error)
         return fail(error, ERROR_SETTINGS,
                     "must not be empty: evicting everything would delete others' keys in Redis");
     return parse_name(to, error);
+}
+
+/* PostgreSQL's own rule. */
+static bool parse_slot(struct assignment to, struct error *error)
+{
+    size_t len = strspn(to.text, "abcdefghijklmnopqrstuvwxyz0123456789_");
+    if (len == 0 || len > LONGEST_SLOT_NAME || to.text[len])
+        return fail(error, ERROR_SETTINGS,
+                    "must be 1 to %d lower-case letters, digits and underscores",
+                    LONGEST_SLOT_NAME);
+    return set_text(to.field, str_of(to.text));
 }
 
 static bool parse_token(struct assignment to, struct error *error)
@@ -293,6 +305,7 @@ const struct setting_type setting_prefix = {SHAPE_STRING, parse_prefix, clear_te
 const struct setting_type setting_redis = {SHAPE_STRING, parse_redis, clear_redis,
                                            .empty_means_off = true};
 const struct setting_type setting_size = {SHAPE_STRING, parse_size};
+const struct setting_type setting_slot = {SHAPE_STRING, parse_slot, clear_text};
 const struct setting_type setting_store = {SHAPE_STRING, parse_store};
 const struct setting_type setting_store_name = {SHAPE_STRING, parse_store_name, clear_text};
 const struct setting_type setting_table_name = {SHAPE_STRING, parse_table_name, clear_text};

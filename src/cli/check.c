@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "commands.h"
+#include "dimserve/change/follow.h"
 #include "dimserve/lookup/service.h"
 #include "dimserve/store/store.h"
 
@@ -126,6 +127,19 @@ static void check_redis(struct check *check)
     }
 }
 
+static void check_follow(struct check *check)
+{
+    printf("follow: slot and publication \"%s\"\n", check->settings->follow_slot);
+    struct follow_findings findings = {0};
+    follow_check(check->settings, check->tables, &findings);
+    for (size_t i = 0; i < findings.failures.count; i++)
+        report_failure(check, findings.failures.names[i]);
+    for (size_t i = 0; i < findings.notes.count; i++)
+        printf("  note: %s\n", findings.notes.names[i]);
+    name_list_free(&findings.failures);
+    name_list_free(&findings.notes);
+}
+
 bool command_check(struct settings *settings, struct error *error)
 {
     struct check check = {.settings = settings, .catalog = catalog_new(settings, error)};
@@ -137,6 +151,8 @@ bool command_check(struct settings *settings, struct error *error)
     for (size_t i = 0; i < settings->store_count; i++)
         check_store(&check, i);
     check_redis(&check);
+    if (settings->follow)
+        check_follow(&check);
     bool serves = tableset_count(check.tables) > 0;
     tableset_unref(check.tables);
     catalog_free(check.catalog);

@@ -16,6 +16,7 @@ MUST_CHECK bool command_demo(struct settings *settings, struct error *error);
 MUST_CHECK bool command_check(struct settings *settings, struct error *error);
 MUST_CHECK bool command_verify(struct settings *settings, const struct operands *operands,
                                struct error *error);
+MUST_CHECK bool command_unfollow(struct settings *settings, struct error *error);
 
 /* What a command that serves adds to `serve`. Either may be NULL. */
 struct serve_steps {

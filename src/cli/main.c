@@ -33,6 +33,9 @@ static const struct command {
     {"check", command_check, "Try the settings and say what to fix",
      "Validates the settings, connects to every store and to Redis, lists the served\n"
      "tables with their keys and indexes, and says what to fix. Serves nothing."},
+    {"unfollow", command_unfollow, "Drop the replication slot and the publication",
+     "Drops what `follow` made in PostgreSQL, so that no WAL is kept for it any more.\n"
+     "Stop the instances that follow first. Running it again does no harm."},
     {"verify",
      NULL,
      "Compare what Redis holds with the store",
@@ -86,7 +89,7 @@ static void print_help(const struct command *command)
                "Serves rows of dimension tables over HTTP, from memory, Redis or the database.\n\n"
                "Commands:\n");
         for (size_t i = 0; i < ARRAY_LEN(commands); i++)
-            printf("  %-8s%s\n", commands[i].name, commands[i].summary);
+            printf("  %-10s%s\n", commands[i].name, commands[i].summary);
     }
     printf("\n%s", options_help);
 }
@@ -208,7 +211,8 @@ static bool read_arguments(struct invocation *invocation, int count, char **argu
     if (invocation->help || invocation->version)
         return true;
     if (!command)
-        return fail(error, ERROR_SETTINGS, "a command is needed, such as serve, demo or check");
+        return fail(error, ERROR_SETTINGS,
+                    "a command is needed, such as serve, demo, check or unfollow");
     return invocation->operands.count >= command->operands.least ||
            fail(error, ERROR_SETTINGS, "%s needs %s", command->name, command->operands.usage);
 }

@@ -4,5 +4,6 @@ cli_sources = files(
   'demo_tables.c',
   'main.c',
   'serve.c',
+  'unfollow.c',
   'verify.c',
 )

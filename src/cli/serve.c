@@ -82,12 +82,15 @@ static bool run_server(struct settings *settings, const struct serve_steps *step
         return false;
     bool prepared = !steps->prepare || steps->prepare(settings, steps->context, error);
     struct service *service = prepared ? service_start(settings, error) : NULL;
-    bool started = service && server_start(server, service, error);
+    struct follower *follower = service && settings->follow ? follower_start(service, error) : NULL;
+    bool started = service && (follower || !settings->follow) &&
+                   server_start(server, service, follower, error);
     if (started) {
         announce(settings, steps, server_port(server));
         drain_on_signal(server, settings->drain);
     }
     server_free(server);
+    follower_stop(follower);
     if (service)
         service_stop(service);
     return started;

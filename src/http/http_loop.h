@@ -15,8 +15,9 @@
 struct site {
     const struct settings *settings;
     struct service *service;
-    bool loopback;           /* nothing but this machine can connect */
-    struct http_loop *loops; /* settings->threads of them */
+    struct follower *follower; /* NULL without `follow` */
+    bool loopback;             /* nothing but this machine can connect */
+    struct http_loop *loops;   /* settings->threads of them */
     atomic_bool draining;
     _Alignas(CACHE_LINE) atomic_size_t body_bytes;
 };

@@ -1,4 +1,4 @@
-http_uses = [lookup, microhttpd, nettle, yajl]
+http_uses = [change, microhttpd, nettle, yajl]
 http_sources = files(
   'admin.c',
   'auth.c',

@@ -130,10 +130,12 @@ static void *run_acceptor(void *context)
     return NULL;
 }
 
-bool server_start(struct server *server, struct service *service, struct error *error)
+bool server_start(struct server *server, struct service *service, struct follower *follower,
+                  struct error *error)
 {
     struct site *site = &server->site;
     site->service = service;
+    site->follower = follower;
     for (; server->loops_started < site->settings->threads; server->loops_started++)
         if (!http_loop_start(&site->loops[server->loops_started], site, error))
             return false;

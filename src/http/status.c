@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "dimserve/change/follow.h"
+
 /* Made from openapi.yaml by embed.sh. */
 extern const unsigned char openapi_yaml[];
 extern const size_t openapi_yaml_len;
@@ -56,6 +58,18 @@ static void check_redis(struct checks *checks, const struct site *site)
         add_check(checks, "redis", health_of[state], &why);
 }
 
+/* The stream answers no lookup, so it has no say in whether the instance is down. */
+static void check_follow(struct checks *checks, struct follower *follower)
+{
+    bool any_answers = checks->any_answers;
+    struct error why = {0};
+    add_check(checks, "follow", follower_healthy(follower, &why) ? HEALTH_OK : HEALTH_DEGRADED,
+              &why);
+    checks->any_answers = any_answers;
+    json_object_set_new(json_object_get(checks->by_name, "follow"), "lag_ms",
+                        json_integer(follower_lag(follower) / MSEC));
+}
+
 /* NULL when ready. */
 static const char *why_unready(const struct site *site)
 {
@@ -79,6 +93,8 @@ bool status_health(struct request *request)
     for (size_t store = 0; store < site->settings->store_count; store++)
         check_store(&checks, site, store);
     check_redis(&checks, site);
+    if (site->follower)
+        check_follow(&checks, site->follower);
 
     const char *unready = why_unready(site);
     enum health serving = checks.all_ok ? HEALTH_OK : HEALTH_DEGRADED;
@@ -117,6 +133,8 @@ bool status_metrics(struct request *request)
     struct buf *out = &request->reply.owned;
     metrics_write(out);
     service_write_metrics(site->service, out);
+    if (site->follower)
+        follower_write_metrics(site->follower, out);
     write_connections(out, site);
     metrics_write_gauge(out, "dimserve_request_body_bytes", "Bytes held of large request bodies.",
                         (double)atomic_load(&site->body_bytes));

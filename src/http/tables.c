@@ -56,7 +56,7 @@ static json_t *describe_table(const struct settings *settings, const struct tabl
     json_object_set_new(about, "cached", json_boolean(table->cached));
     json_object_set_new(about, "scans", json_boolean(table->scans));
     json_object_set_new(about, "ttl_seconds", in_seconds(table->ttl));
-    json_object_set_new(about, "followed", json_false());
+    json_object_set_new(about, "followed", json_boolean(table->followed));
     return about;
 }
 

@@ -1,5 +1,6 @@
 #include <stdlib.h>
 
+#include "dimserve/base/metrics.h"
 #include "dimserve/lookup/evict.h"
 #include "parts.h"
 
@@ -160,6 +161,7 @@ void evictions_add_row(struct evictions *evictions, struct table *table, const s
 static bool flush_table(struct evictor *evictor, const struct due *due, struct error *error)
 {
     size_t evicted = 0;
+    metrics_count(COUNTER_FOLLOW_SWEEPS, due->sweep);
     if (due->sweep)
         return evictor_sweep(evictor, due->table, &evicted, error);
     return evictor_keys(evictor, (const struct str *)due->keys.data,

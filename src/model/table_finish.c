@@ -129,6 +129,15 @@ static bool has_exact_key(const struct table *table)
     return table->key.count > 0;
 }
 
+static bool has_replicated_key(const struct table *table)
+{
+    for (size_t i = 0; i < table->key.count; i++) {
+        if (!table->columns[table->key.at[i]].replicated)
+            return false;
+    }
+    return table->logged;
+}
+
 static struct str make_key_prefix(const char *prefix, const char *name)
 {
     struct buf text = {0};
@@ -151,6 +160,8 @@ bool table_finish(struct table *table, const struct settings *settings,
     table->ttl = listed ? listed->ttl : settings->cache.ttl;
     table->miss_ttl = usec_min(settings->cache.miss_ttl, table->ttl);
     table->cached = table->ttl > 0 && has_exact_key(table);
+    table->followed = settings->follow && table->store == DEFAULT_STORE && table->cached &&
+                      has_replicated_key(table);
     table->key_prefix = make_key_prefix(settings->cache.prefix, table->name);
     /* The store goes by its name: its URL may differ from one instance to the next. */
     table->fingerprint = table_fingerprint(

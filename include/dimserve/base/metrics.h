@@ -35,6 +35,10 @@ enum result {
       "Lookups that waited for another's read of the same key.")                                   \
     X(COUNTER_FILLS_CANCELLED, "dimserve_fills_cancelled_total",                                   \
       "Rows kept out of Redis because their lease was gone.")                                      \
+    X(COUNTER_FOLLOW_CHANGES, "dimserve_follow_changes_total",                                     \
+      "Changes to followed tables that this instance read from the stream.")                       \
+    X(COUNTER_FOLLOW_SWEEPS, "dimserve_follow_sweeps_total",                                       \
+      "Times that following evicted a whole table.")                                               \
     X(COUNTER_REDIS_ERRORS, "dimserve_redis_errors_total", "Redis commands that failed.")          \
     X(COUNTER_STORE_ERRORS, "dimserve_store_errors_total", "Store queries that failed.")           \
     X(COUNTER_SHED, "dimserve_shed_total", "Requests refused because a queue was full.")           \

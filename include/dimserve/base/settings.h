@@ -71,3 +71,5 @@ struct settings_flags {
 /* NULL with ERROR_SETTINGS, which names the file and line, the variable or the flag. */
 MUST_CHECK struct settings *settings_load(const struct settings_flags *flags, struct error *error);
 void settings_free(struct settings *settings);
+/* Whether the default store is PostgreSQL. */
+bool settings_can_follow(const struct settings *settings);

@@ -1,4 +1,4 @@
-#include "connection.h"
+#include "dimserve/store/postgres/connection.h"
 
 #include <assert.h>
 #include <errno.h>

@@ -3,6 +3,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 
+#include "dimserve/store/postgres/identity.h"
 #include "postgres.h"
 #include "values.h"
 
@@ -68,9 +69,20 @@ static const char list_sql[] =
     " WHERE i.indrelid = found.oid AND i.indisvalid AND i.indpred IS NULL"                         \
     "   AND m.amname IN ('btree', 'hash')"
 
+/* The columns in the replica identity of every relation that holds its rows: itself, partitions and
+ * heirs. NULL unless all of those are logged tables. */
+#define REPLICATED_SQL                                                                             \
+    "WITH RECURSIVE tree(oid) AS (SELECT found.oid"                                                \
+    "  UNION SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = tree.oid),"                 \
+    " parts AS MATERIALIZED (SELECT m.relkind = 'r' AND m.relpersistence = 'p' AS logged,"         \
+    "  " PG_IDENTITY_SQL " AS names FROM tree JOIN pg_class m USING (oid) WHERE m.relkind <> 'p')" \
+    " SELECT to_json(ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = found.oid"            \
+    "  AND NOT EXISTS (SELECT FROM parts WHERE (attname = ANY (names)) IS NOT TRUE)))"             \
+    " WHERE NOT EXISTS (SELECT FROM parts WHERE NOT logged)"
+
 static const char describe_sql[] =
     "WITH RECURSIVE " DOMAINS_SQL ", " FOUND_SQL " SELECT n, oid, nspname, relname, (" COLUMNS_SQL
-    "), (" INDEXES_SQL ") FROM found";
+    "), (" INDEXES_SQL "), (" REPLICATED_SQL ") FROM found";
 
 enum field {
     FIELD_POSITION,
@@ -79,6 +91,7 @@ enum field {
     FIELD_RELATION,
     FIELD_COLUMNS,
     FIELD_INDEXES,
+    FIELD_REPLICATED,
 };
 
 struct scalar {
@@ -211,6 +224,17 @@ static void add_index(struct table *table, const json_t *facts, const json_t *co
         table_add_index(table, text_at(facts, "name"), &list);
 }
 
+static void mark_replicated(struct table *table, const char *json)
+{
+    json_t *names = json_loads(json, 0, NULL);
+    table->logged = names != NULL;
+    for (size_t i = 0; i < json_array_size(names); i++)
+        for (size_t at = 0; at < table->column_count; at++)
+            table->columns[at].replicated |=
+                strcmp(table->columns[at].name, json_string_value(json_array_get(names, i))) == 0;
+    json_decref(names);
+}
+
 static bool take_table(void *context, const PGresult *row, UNUSED struct error *error)
 {
     struct table **tables = context;
@@ -225,6 +249,7 @@ static bool take_table(void *context, const PGresult *row, UNUSED struct error *
             add_column(table, json_array_get(columns, i));
         for (size_t i = 0; i < json_array_size(indexes); i++)
             add_index(table, json_array_get(indexes, i), columns);
+        mark_replicated(table, PQgetvalue(row, 0, FIELD_REPLICATED));
         tables[strtoul(PQgetvalue(row, 0, FIELD_POSITION), NULL, 10) - 1] = table;
     }
     json_decref(columns);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../driver.h"
-#include "session.h"
+#include "dimserve/store/postgres/session.h"
 
 struct pg_store {
     struct store store;

@@ -2,7 +2,7 @@
  * settings travel before each statement, in the same pipeline and transaction, and end with it.
  * Their answer names the server process. Only if that is the one that greeted us is the session
  * our own, and then settings and plans are kept: together they cost more than a lookup by key. */
-#include "session.h"
+#include "dimserve/store/postgres/session.h"
 
 #include <stdio.h>
 #include <stdlib.h>

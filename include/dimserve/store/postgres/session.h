@@ -1,8 +1,8 @@
 /* Runs statements, each in one round trip and under settings that fix how values are printed. */
 #pragma once
 
-#include "connection.h"
 #include "dimserve/base/names.h"
+#include "dimserve/store/postgres/connection.h"
 
 /* Zeroed but for the URL at first. */
 struct pg_session {

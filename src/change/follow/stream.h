@@ -1,0 +1,41 @@
+/* The replication connection. For one thread, though once started it has another of its own, which
+ * goes on answering the server while the first is busy evicting. */
+#pragma once
+
+#include "control.h"
+
+struct stream;
+
+/* Which log the positions are in, and how long it was when the stream was opened. */
+struct history {
+    uint64_t system;
+    uint64_t timeline;
+    lsn_t end;
+};
+
+/* Fails as pg_connect does. */
+MUST_CHECK struct stream *stream_open(const char *url, deadline_t deadline, struct error *error);
+/* Accepts NULL. */
+void stream_close(struct stream *stream);
+const struct history *stream_history(const struct stream *stream);
+/* The server's process. */
+int stream_pid(const struct stream *stream);
+
+/* Sends a command, whose end stream_await waits for. That may be repeated after ERROR_TIMEOUT. */
+MUST_CHECK bool stream_send(struct stream *stream, const char *command, struct error *error);
+MUST_CHECK bool stream_await(struct stream *stream, deadline_t deadline, struct error *error);
+
+/* From the slot's confirmed position. */
+MUST_CHECK bool stream_start(struct stream *stream, const char *slot, const char *publication,
+                             struct error *error);
+/* *arrived is false if no message came by the deadline. The message lasts until the next call. A
+ * server that has been silent for some seconds is a failure. */
+MUST_CHECK bool stream_read(struct stream *stream, deadline_t deadline,
+                            struct pgoutput_message *message, bool *arrived, struct error *error);
+/* Lets the server forget what comes before the position. A failure shows at the next read. */
+void stream_confirm(struct stream *stream, lsn_t position);
+
+/* After a failure: whether another instance got the slot first, and whether reading this slot again
+ * would only end in the same way. */
+bool stream_was_beaten(const struct stream *stream);
+bool stream_is_spoilt(const struct stream *stream);
