@@ -75,10 +75,10 @@ void service_stop(struct service *service)
     for (size_t i = 0; service->pools && i < service->settings->store_count; i++)
         pool_free(service->pools[i]);
     free(service->pools);
-    if (service->catalog)
-        catalog_free(service->catalog);
     if (service->keeper)
         ticker_stop(service->keeper);
+    if (service->catalog)
+        catalog_free(service->catalog);
     if (service->tracker)
         tracker_stop(service->tracker);
     following_free(service->following);
