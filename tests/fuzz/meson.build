@@ -6,6 +6,7 @@ fuzz_targets = {
   'pg_array': store,
   'entry': cache,
   'key': lookup,
+  'pgoutput': change,
   'body': http,
   'target': http,
 }
