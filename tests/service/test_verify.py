@@ -123,6 +123,21 @@ def test_a_short_lived_miss_of_a_new_row_is_allowed(start, postgres, redis, veri
     assert "misses of new rows that miss_ttl is about to end: 1\n" in result.stdout
 
 
+def test_a_followed_table_has_no_such_allowance(private_postgres, redis, start_service, verify):
+    private_postgres.execute("CREATE TABLE dim_a (id int PRIMARY KEY)")
+    settings = {"database": private_postgres.url, "follow": True, "cache": {"miss_ttl": "1m"}}
+    service = start_service(redis=redis.url, **settings)
+
+    def miss_is_cached():
+        service.lookup("dim_a", id=1)
+        return (redis.client.get("dim:dim_a:1") or b"").startswith(b"ds1m")
+
+    service.wait_while_running(miss_is_cached, "the miss in Redis")
+    service.stop()
+    private_postgres.execute("INSERT INTO dim_a VALUES (1)")
+    assert evictions(verify(**settings)) == ["/admin/cache/dim_a?id=1"]
+
+
 def test_entries_that_read_as_absent_are_counted_and_left(service, postgres, redis, verify):
     cache(service, redis, [1])
     redis.client.set("dim:dim_user:2", '{"id": 2}')
