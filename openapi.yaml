@@ -534,13 +534,16 @@ components:
         detail: { $ref: "#/components/schemas/Unready" }
         checks:
           type: object
-          description: "`store`, `store:<name>` for each further store, and `redis` if it is set."
+          description: "`store`, `store:<name>` for each further store, and `redis` and `follow` if set."
           additionalProperties:
             type: object
             required: [status]
             properties:
               status: { $ref: "#/components/schemas/Status" }
               detail: { type: string }
+              lag_ms:
+                type: integer
+                description: Only in `follow`. All commits older than this have been evicted.
     Error:
       type: object
       required: [error]

@@ -78,7 +78,8 @@ stop_stack() {
     rm -rf "$stack_folder"
 }
 
-# serve_on_stack COMMAND...: runs dimserve with the two servers as its database and its Redis.
+# serve_on_stack PROGRAM ARGUMENT...: runs dimserve with the two servers as its database and its
+# Redis, and follows the database. A -c among the arguments beats ours.
 serve_on_stack() {
     stack_folder=$(mktemp --directory --tmpdir dimserve-stack.XXXXXX)
     trap stop_stack EXIT
@@ -86,7 +87,12 @@ serve_on_stack() {
     say "A private PostgreSQL and Redis run until you stop this. To reach them:"
     start_postgres
     start_redis
-    DIMSERVE_DATABASE=$postgres_url DIMSERVE_REDIS=$redis_url "${DETACHED[@]}" "$@" &
+    echo 'follow = true;' >"$stack_folder/dimserve.conf"
+    if [[ " ${*:2}" != *" -c"* && " ${*:2}" != *" --config"* ]]; then
+        say "dimserve follows this PostgreSQL: change a row in psql, and the next lookup has it."
+    fi
+    DIMSERVE_DATABASE=$postgres_url DIMSERVE_REDIS=$redis_url "${DETACHED[@]}" \
+        "$1" -c "$stack_folder/dimserve.conf" "${@:2}" &
     dimserve_pid=$!
     wait "$dimserve_pid"
 }

@@ -118,8 +118,8 @@ def test_on_the_stack_a_row_climbs_the_tiers_and_follows_an_update(run):
     assert shell(f"{psql} -XAtc 'SHOW wal_level'") == "logical"
 
     shell(f"""{psql} -Xc "UPDATE dim_base_province SET name = 'Beijing' WHERE id = 1" """)
-    demo.client.evict("dim_base_province", id=1)
-    assert demo.client.get(BEIJING).json()["name"] == "Beijing"
+    wait_until(lambda: demo.client.get(BEIJING).json()["name"] == "Beijing")
+    assert "follows this PostgreSQL" in demo.log
 
 
 @STORE_FLAGS

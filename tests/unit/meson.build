@@ -10,6 +10,7 @@ unit_tests = {
   'table': model,
   'value': model,
   'memory': cache,
+  'pgoutput': change,
   'target': http,
 }
 

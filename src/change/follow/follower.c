@@ -191,18 +191,21 @@ static bool try_server(const struct settings *settings, struct error *error)
     return usable;
 }
 
-/* So that the first lookups are cached. Only a problem that is a wait may still pass in time. */
-static void await_first_vouch(struct follower *follower, deadline_t deadline)
+/* So that the first lookups are cached, and have what was committed before the start: a report left
+ * by the last leader does not count. Only a problem that is a wait may still pass in time. */
+static bool is_worth_waiting(struct follower *follower, usec_t began)
 {
     struct error why;
-    while (!follower_healthy(follower, &why) && why.kind == ERROR_TIMEOUT && clock_now() < deadline)
-        usleep(5 * MSEC);
+    if (!follower_healthy(follower, &why))
+        return why.kind == ERROR_TIMEOUT;
+    usec_t waited = clock_now() - began;
+    return follower_lag(follower) >= waited;
 }
 
 struct follower *follower_start(struct service *service, struct error *error)
 {
     const struct settings *settings = service_settings(service);
-    deadline_t deadline = clock_now() + LONGEST_START;
+    usec_t began = clock_now();
     if (!try_server(settings, error))
         return NULL;
     struct follower *follower = xcalloc(1, sizeof *follower);
@@ -212,7 +215,8 @@ struct follower *follower_start(struct service *service, struct error *error)
     pthread_mutex_init(&follower->lock, NULL);
     pthread_cond_init(&follower->stop, NULL);
     follower->thread = thread_start("follower", run, follower);
-    await_first_vouch(follower, deadline);
+    while (is_worth_waiting(follower, began) && clock_now() < began + LONGEST_START)
+        usleep(5 * MSEC);
     return follower;
 }
 
