@@ -4,6 +4,7 @@
     workload    the tables, and which keys are being written at what time
     reader      a process that looks rows up and records the answers
     writer      changes rows, and evicts them in its table's way
+    network     a proxy that makes races likely
     deployment  three instances with their PostgreSQL and Redis
     faults      what is done to them
     trial       one run: all of the above, put together

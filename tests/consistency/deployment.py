@@ -1,15 +1,15 @@
 """Three instances on one PostgreSQL and one Redis, and the record of what was done to them."""
 
 import contextlib
-import random
 import time
 from math import inf
 
 import psycopg
 
-from servers import Dimserve, PostgresServer, Proxy, RedisServer, free_port, wait_until
+from servers import Dimserve, PostgresServer, RedisServer, free_port, wait_until
 from servers.process import HOST
 
+from .network import LaggingProxy
 from .oracle import STORE, Outage
 from .workload import MISS_TTL, STALE_IF_ERROR, TABLES
 from .writer import fill_table
@@ -19,33 +19,12 @@ INSTANCES = 3
 _SILENCE = 1.0
 
 
-class _Lag:
-    def __init__(self, seed, longest):
-        self._rng = random.Random(seed)
-        self._longest = longest
-
-    def pass_through(self, _connection, is_reply, _before, _data):
-        if is_reply and self._rng.random() < 0.5:
-            time.sleep(self._rng.uniform(0, self._longest))
-
-    def release(self):
-        pass
-
-
-class _LaggingProxy(Proxy):
-    """Delays replies at random, so that writes and reports often overtake a read."""
-
-    def __init__(self, port, seed, longest):
-        super().__init__(port)
-        self._holds = (_Lag(seed, longest),)
-
-
 class Deployment:
     """Everything is started here, and stopped by `cleanup`, an ExitStack."""
 
     def __init__(self, cleanup, seed, binary=None):
         def lagging(server, longest):
-            proxy = _LaggingProxy(server.port, seed, longest)
+            proxy = LaggingProxy(server.port, seed, longest)
             return cleanup.enter_context(contextlib.closing(proxy))
 
         self.outages = []

@@ -4,6 +4,7 @@ import time
 
 from servers import wait_until
 
+from .network import is_stream
 from .oracle import STORE, STREAM_FOLLOWS_WITHIN, Eviction
 
 # Long enough for every promise to fall due while the fault lasts.
@@ -29,10 +30,6 @@ def _repeatedly():
     for _ in range(_REPEATS):
         yield
         time.sleep(_LENGTH / _REPEATS)
-
-
-def _is_stream(connection):
-    return b"\0replication\0" in connection.sent[:500]
 
 
 def nothing(_deployment):
@@ -114,8 +111,8 @@ def postgres_slot_dropped(deployment):
     """The stream is kept away meanwhile, so that changes are lost with the slot."""
     proxy, database = deployment.store_proxy, deployment.database
     drop = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE NOT active"
-    with proxy.hold_requests(only=_is_stream):
-        proxy.cut(only=_is_stream)
+    with proxy.hold_requests(only=is_stream):
+        proxy.cut(only=is_stream)
         database.execute("SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots")
         time.sleep(_LENGTH / 4)
         wait_until(lambda: database.query(drop), "the slot to be dropped")
@@ -146,7 +143,7 @@ def instance_paused(deployment):
 
 
 def stream_stalled(deployment):
-    with deployment.store_proxy.hold_replies(only=_is_stream):
+    with deployment.store_proxy.hold_replies(only=is_stream):
         _endure(
             deployment.instances,
             "dimserve_follow_lag_seconds",

@@ -21,9 +21,9 @@ from servers.waiting import PATIENCE
 from .oracle import NO_REPLY, Answer
 from .workload import ALL_VALUES, GROUP_VALUES, TABLES, turn_now
 
-_CONNECTIONS = 4
+_CONNECTIONS = 8
 _COUNT_BYTES = 8
-_LONGEST_PAUSE = 0.03
+_LONGEST_PAUSE = 0.05
 
 
 def _send(client, table, column, values):

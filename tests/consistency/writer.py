@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import itertools
 import random
+import socket
 import time
 from math import inf
 
@@ -14,7 +15,7 @@ from psycopg.sql import Literal
 from servers import Client, PostgresDatabase, target, wait_until
 
 from .oracle import Change, Eviction
-from .workload import DELETED, EVICTED, GROUPS, TURN, keys_of, tags_of, turn_now
+from .workload import DELETED, EVICTED, GROUPS, TABLES, TURN, keys_of, tags_of, turn_now
 
 # A writer goes on without a server that hangs, so that rows also change during the fault.
 _GIVE_UP_AFTER = 1.0
@@ -23,9 +24,7 @@ _LEAVE_ALONE_FOR = 2.0
 
 class _ImpatientClient(Client):
     def connect(self):
-        sock = super().connect()
-        sock.settimeout(_GIVE_UP_AFTER)
-        return sock
+        return socket.create_connection((self.host, self.port), timeout=_GIVE_UP_AFTER)
 
     def try_evict(self, table, key):
         try:
@@ -50,13 +49,6 @@ class _RedisEvictor:
 
     def disconnect(self):
         self._client.close()
-
-
-def _evictors(deployment, table):
-    """By the instance that acknowledges."""
-    if table == EVICTED:
-        return {n: _ImpatientClient(i.host, i.port) for n, i in enumerate(deployment.instances)}
-    return {None: _RedisEvictor(deployment.redis)} if table == DELETED else {}
 
 
 def _values(row):
@@ -88,9 +80,15 @@ class Writer:
         self._table = first.table
         self._rows = dict(first.rows)
         self._rng = random.Random(f"{seed} {first.table}")
-        self._versions = itertools.count(1)
+        # Long and unlike any other table's, so that the proxy can tell a row by its version.
+        self._versions = itertools.count((1 + list(TABLES).index(first.table)) * 10**8)
+        self._proxy = deployment.store_proxy
         self._database = PostgresDatabase(deployment.postgres, deployment.database.name)
-        self._evictors = _evictors(deployment, first.table)
+        self._clients = [_ImpatientClient(i.host, i.port) for i in deployment.instances]
+        self._evictors = {
+            EVICTED: dict(enumerate(self._clients)),
+            DELETED: {None: _RedisEvictor(deployment.redis)},
+        }.get(first.table, {})  # by the instance that acknowledges
         self._failed_at = dict.fromkeys(self._evictors, -inf)
         self._owed = set()
 
@@ -104,11 +102,35 @@ class Writer:
             evictor.disconnect()
 
     def _burst(self, turn):
-        key, other = self._rng.sample(keys_of(turn), 2)
-        for _ in range(self._rng.randint(2, 4)):
-            self._commit(*self._choose_change(key, other, tags_of(turn)))
-            self._evict_owed()
+        choice = (*self._rng.sample(keys_of(turn), 2), tags_of(turn))
+        for _ in range(self._rng.randint(0, 2)):
+            self._change(*self._choose_change(*choice))
             time.sleep(self._rng.uniform(0, TURN / 5))
+        self._overtake_a_read(*choice)
+
+    def _overtake_a_read(self, key, other, tags):
+        """Ends a burst with the worst order: read, change, eviction, and only then the fill."""
+        row = self._row(key, self._rng.choice(tags))
+        with contextlib.ExitStack() as stack:
+            caught = stack.enter_context(self._proxy.trap(b"%d" % row["version"]))
+            self._change({key: row}, _upsert(self._table, [row]))
+            for _ in range(3):
+                self._start_read(key, stack)
+                if caught.wait(TURN / 4):
+                    break
+            self._change(*self._choose_change(key, other, tags))
+            if not self._evictors:
+                time.sleep(self._rng.uniform(0, TURN / 2))
+
+    def _start_read(self, key, stack):
+        """A reader may not come by in time. Nobody waits for this answer."""
+        request = f"GET /dim/{self._table}?id={key} HTTP/1.1\r\nHost: localhost\r\n\r\n"
+        with contextlib.suppress(OSError):
+            stack.enter_context(self._rng.choice(self._clients).connect()).sendall(request.encode())
+
+    def _change(self, rows, sql):
+        self._commit(rows, sql)
+        self._evict_owed()
 
     def _row(self, key, tag):
         return {"id": key, "version": next(self._versions), "tag": tag}
