@@ -77,9 +77,9 @@ static struct pgoutput_value take_value(struct reader *reader)
 }
 
 /* Leaves the tuple absent unless one of `markers` comes next. */
-static bool take_tuple(struct reader *reader, const char *markers, struct pgoutput_tuple *tuple)
+static bool take_tuple(struct reader *reader, struct str markers, struct pgoutput_tuple *tuple)
 {
-    if (reader->left.len == 0 || !memchr(markers, reader->left.data[0], strlen(markers)))
+    if (reader->left.len == 0 || !memchr(markers.data, reader->left.data[0], markers.len))
         return false;
     tuple->identity_only = take_letter(reader) == 'K';
     tuple->count = take_count(reader, 2, 1);
@@ -94,8 +94,9 @@ static void take_row(struct reader *reader, enum pgoutput_kind kind,
 {
     message->kind = kind;
     message->relation = take_id(reader);
-    bool has_before = kind != PGOUTPUT_INSERT && take_tuple(reader, "KO", &message->before);
-    bool whole = kind == PGOUTPUT_DELETE ? has_before : take_tuple(reader, "N", &message->after);
+    bool has_before = kind != PGOUTPUT_INSERT && take_tuple(reader, STR("KO"), &message->before);
+    bool whole =
+        kind == PGOUTPUT_DELETE ? has_before : take_tuple(reader, STR("N"), &message->after);
     if (!whole)
         refuse(reader);
 }

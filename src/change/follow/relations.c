@@ -137,7 +137,7 @@ static const struct binding *bindings_of(struct relations *relations, uint32_t o
 /* False where the tuple does not say what the column held. */
 static bool find_text(const struct pgoutput_tuple *tuple, int source, struct str *text)
 {
-    if (source < 0 || (size_t)source >= tuple->count)
+    if (!tuple->values || source < 0 || (size_t)source >= tuple->count)
         return false;
     *text = tuple->values[source].text;
     return text->data || !(tuple->values[source].unchanged || tuple->identity_only);
