@@ -6,6 +6,7 @@ is_present() {
     case $1 in
     program) PATH=$PATH:/usr/sbin command -v "$2" ;;
     postgres) postgres_program "$2" ;;
+    file) [[ -e $2 ]] ;;
     library) pkg-config --exists "$2" ;;
     header) cc -E -x c - <<<"#include <$2>" ;;
     python) python3 -c "import $2" ;;

@@ -1,0 +1,61 @@
+"""The command line of scripts/bench."""
+
+import argparse
+import importlib
+import signal
+import sys
+from pathlib import Path
+
+from .options import BUILD, BenchError, Options
+
+# A part is the module of that name, with `run(options: Options) -> None`.
+PARTS = {
+    "lookups": "keys a second, latency and CPU, beside the peers",
+}
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def command_line() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="scripts/bench",
+        description="Measures dimserve. Tables go to standard output, raw figures to build-bench/.",
+        epilog="parts:\n" + "\n".join(f"  {name:10}{what}" for name, what in PARTS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("parts", nargs="*", metavar="PART", help="what to run (default: all)")
+    add("--rounds", type=positive, default=5, metavar="N", help="of each contender (default: 5)")
+    add("--seconds", type=positive, default=2, metavar="N", help="of one round (default: 2)")
+    add("--only", nargs="+", default=[], metavar="NAME", help="run only these contenders")
+    add("--binary", type=Path, default=BUILD / "dimserve", metavar="PATH", help="another build")
+    add("--chart", type=Path, default=BUILD / "lookups.svg", metavar="PATH", help="the SVG chart")
+    return parser
+
+
+def main() -> None:
+    parser = command_line()
+    given = parser.parse_args()
+    if unknown := [part for part in given.parts if part not in PARTS]:
+        parser.error(f"there is no part {unknown[0]}; choose from {', '.join(PARTS)}")
+    if not given.binary.is_file():
+        parser.error(f"{given.binary} does not exist")
+    options = Options(given.rounds, given.seconds, given.only, given.binary.resolve(), given.chart)
+
+    # As an exception, so that the servers are stopped and their folders removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        for part in given.parts or PARTS:
+            importlib.import_module(f"bench.{part}").run(options)
+    except BenchError as error:
+        sys.exit(f"bench: {error}")
+    except KeyboardInterrupt:
+        sys.exit("bench: interrupted")
+
+
+if __name__ == "__main__":
+    main()

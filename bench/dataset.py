@@ -1,0 +1,51 @@
+"""The table that is looked up: rows of about 150 bytes, with ids from 1."""
+
+import random
+from collections.abc import Iterable
+
+from servers import PostgresDatabase
+
+TABLE = "dim_user"
+ROWS = 100_000
+BATCH = 100
+
+
+def create(database: PostgresDatabase, rows: int = ROWS, table: str = TABLE) -> None:
+    database.execute(f"""
+        CREATE TABLE {table} (id int, name text, email text, city text, level int,
+                              active boolean, created timestamp);
+        INSERT INTO {table}
+        SELECT id, 'user-' || padded, 'user-' || padded || '@mail.example.com',
+               'city-' || right(padded, 3), id % 10, true, '2024-01-02 03:04:05'
+        FROM generate_series(1, {rows}) AS id, lpad(id::text, 8, '0') AS padded;
+        ALTER TABLE {table} ADD PRIMARY KEY (id)
+    """)
+    database.execute(f"VACUUM (FREEZE, ANALYZE) {table}")
+
+
+def row(key: int) -> bytes:
+    """What dimserve must answer for this key, and what the peers are loaded with."""
+    return (
+        f'{{"id":{key},"name":"user-{key:08}","email":"user-{key:08}@mail.example.com",'
+        f'"city":"city-{key % 1000:03}","level":{key % 10},"active":true,'
+        '"created":"2024-01-02T03:04:05"}'
+    ).encode()
+
+
+def rows_array(keys: Iterable[int]) -> bytes:
+    return b"[" + b",".join(map(row, keys)) + b"]"
+
+
+def shuffled_keys(rows: int = ROWS) -> list[int]:
+    """Every key once, in a random order that is the same in each run."""
+    keys = list(range(1, rows + 1))
+    random.Random(1).shuffle(keys)
+    return keys
+
+
+def batches(keys: list[int], size: int = BATCH) -> list[list[int]]:
+    return [keys[start : start + size] for start in range(0, len(keys), size)]
+
+
+def target(key: int, table: str = TABLE) -> str:
+    return f"/dim/{table}?id={key}"

@@ -1,0 +1,59 @@
+"""What a round yields, and how figures are printed and saved."""
+
+import json
+import statistics
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, dataclass
+
+from .options import BUILD
+
+
+@dataclass(frozen=True)
+class Load:
+    """What a load generator saw. Latencies are of whole requests."""
+
+    keys: int
+    seconds: float
+    p50_ms: float
+    p99_ms: float
+
+
+@dataclass(frozen=True)
+class Sample:
+    keys_per_second: float
+    p50_ms: float
+    p99_ms: float
+    cpu_us_per_key: float
+
+    @classmethod
+    def of(cls, load: Load, cpu_seconds: float) -> "Sample":
+        rate = load.keys / load.seconds
+        return cls(rate, load.p50_ms, load.p99_ms, cpu_seconds * 1e6 / load.keys)
+
+
+def median(samples: Iterable[Sample]) -> Sample:
+    """Each figure's own median."""
+    return Sample(*map(statistics.median, zip(*map(astuple, samples), strict=True)))
+
+
+def percentiles(latencies_ms: Sequence[float]) -> tuple[float, float]:
+    """p50 and p99."""
+    cuts = statistics.quantiles(latencies_ms, n=100, method="inclusive")
+    return cuts[49], cuts[98]
+
+
+def progress(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(cells) + " |" for cells in lines)
+
+
+def save(part: str, figures: object) -> None:
+    path = BUILD / f"{part}.json"
+    BUILD.mkdir(exist_ok=True)
+    path.write_text(json.dumps(figures, indent=1) + "\n")
+    progress(f"The raw figures are in {path}")
