@@ -11,6 +11,7 @@ from .options import BUILD, BenchError, Options
 # A part is the module of that name, with `run(options: Options) -> None`.
 PARTS = {
     "lookups": "keys a second, latency and CPU, beside the peers",
+    "memory": "memory use, growth with the rows, the hit ratio, warming",
 }
 
 
@@ -18,6 +19,12 @@ def positive(text: str) -> int:
     if int(text) < 1:
         raise ValueError(text)
     return int(text)
+
+
+def fraction(text: str) -> float:
+    if not 0 < float(text) <= 1:
+        raise ValueError(text)
+    return float(text)
 
 
 def command_line() -> argparse.ArgumentParser:
@@ -31,6 +38,7 @@ def command_line() -> argparse.ArgumentParser:
     add("parts", nargs="*", metavar="PART", help="what to run (default: all)")
     add("--rounds", type=positive, default=5, metavar="N", help="of each contender (default: 5)")
     add("--seconds", type=positive, default=2, metavar="N", help="of one round (default: 2)")
+    add("--scale", type=fraction, default=1, metavar="F", help="shrink `memory`, such as by 0.01")
     add("--only", nargs="+", default=[], metavar="NAME", help="run only these contenders")
     add("--binary", type=Path, default=BUILD / "dimserve", metavar="PATH", help="another build")
     add("--chart", type=Path, default=BUILD / "lookups.svg", metavar="PATH", help="the SVG chart")
@@ -44,7 +52,9 @@ def main() -> None:
         parser.error(f"there is no part {unknown[0]}; choose from {', '.join(PARTS)}")
     if not given.binary.is_file():
         parser.error(f"{given.binary} does not exist")
-    options = Options(given.rounds, given.seconds, given.only, given.binary.resolve(), given.chart)
+    options = Options(
+        given.rounds, given.seconds, given.only, given.binary.resolve(), given.chart, given.scale
+    )
 
     # As an exception, so that the servers are stopped and their folders removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
