@@ -39,6 +39,11 @@ build() {
     )
 }
 
+# The build for users, as the Dockerfile makes it.
+release_build() {
+    build "$1" --buildtype=release -Db_lto=true
+}
+
 # Runs a command, and shows its output only if it fails.
 quietly() {
     local output

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#define SMALL_BLOCK ((size_t)1000)
+#define SMALL_BLOCK ((size_t)4000)
 #define LARGE_BLOCK ((size_t)32 * 1024)
 
 struct arena_block {

@@ -1,7 +1,5 @@
 #include "dimserve/cache/entry.h"
 
-#include <endian.h>
-#include <nettle/base16.h>
 #include <xxhash.h>
 
 #define LEASE_MARK "ds1l"
@@ -10,22 +8,21 @@
 #define TIME_BYTES ((size_t)6)
 #define TIME_AT (MARK_LEN + 2 * CHECK_BYTES)
 
-/* The number's lowest `bytes` bytes. */
+/* The number's lowest `bytes` bytes. Here and below, nettle's base16 calls would cost a tenth of a
+ * Redis hit in a batch. */
 static void write_hex(char *out, uint64_t number, size_t bytes)
 {
-    uint64_t big = htobe64(number);
-    base16_encode_update(out, bytes, (const uint8_t *)&big + sizeof big - bytes);
+    for (size_t at = 2 * bytes; at-- > 0; number >>= 4)
+        out[at] = "0123456789abcdef"[number & 0xF];
 }
 
+/* The check has shown that write_hex made these digits. */
 static usec_t read_time(const char *hex)
 {
-    uint64_t big = 0;
-    size_t len;
-    struct base16_decode_ctx decoder;
-    base16_decode_init(&decoder);
-    base16_decode_update(&decoder, &len, (uint8_t *)&big + sizeof big - TIME_BYTES, 2 * TIME_BYTES,
-                         hex);
-    return (usec_t)be64toh(big) * MSEC;
+    usec_t ms = 0;
+    for (size_t at = 0; at < 2 * TIME_BYTES; at++)
+        ms = ms << 4 | (((hex[at] & 0xF) + (hex[at] > '9' ? 9 : 0)) & 0xF);
+    return ms * MSEC;
 }
 
 /* Writes the mark and the check that belong before the rest of a whole entry. */

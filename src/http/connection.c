@@ -123,6 +123,7 @@ static bool is_overdue(struct connection *connection, usec_t now)
                is_past(connection->request.http, connection->since, MAX_REQUEST_ARRIVAL, now);
     case STAGE_SENDING:
         return sending_is_overdue(connection, now);
+    case STAGE_POLLED:
     case STAGE_PARKED:
     case STAGE_RESUMED:
         break;

@@ -20,7 +20,7 @@ static void open_lookup(struct request *request, const struct query *query)
 static void start_lookup(struct request *request)
 {
     if (!lookup_start(request->lookup, request_resume, request))
-        request_park(request);
+        request_await(request);
 }
 
 static bool look_up_one(struct request *request, const struct query *query)

@@ -23,14 +23,21 @@ struct arrival {
 
 /* The daemon has no timeouts of its own, which spares it a clock read and a list shuffle for each
  * read and write; connections_sweep keeps time. So it asks for a timeout only when it has work
- * left, and that waits for the loop's next round, so that Redis's replies get their turn. */
+ * left, and that waits for the loop's next round, so that Redis's replies get their turn. A polled
+ * request counts as work left; then the next run is left to its reply, rather than spin. */
 static void run_daemon(struct task *task)
 {
     struct http_loop *http = CONTAINER_OF(task, struct http_loop, run);
     MHD_UNSIGNED_LONG_LONG wait_ms = 0;
+    http->uploading = false;
     MHD_run(http->daemon);
-    if (MHD_get_timeout(http->daemon, &wait_ms) == MHD_YES && wait_ms == 0)
+    if (http->polled && !http->uploading) {
+        struct timeval pause = clock_timeval(POLL_FOR);
+        if (!event_pending(http->poll, EV_TIMEOUT, NULL))
+            event_add(http->poll, &pause);
+    } else if (MHD_get_timeout(http->daemon, &wait_ms) == MHD_YES && wait_ms == 0) {
         event_active(http->ready, EV_READ, 0);
+    }
 }
 
 static void on_ready(evutil_socket_t fd UNUSED, short what UNUSED, void *context)
@@ -92,11 +99,13 @@ static void *serve(void *context)
     http->lookups = lookup_loop_new(http->site->service, http->loop);
     http->ready = event_new(base, epoll, EV_READ | EV_PERSIST, on_ready, http);
     http->tick = event_new(base, -1, EV_PERSIST, on_tick, http);
+    http->poll = event_new(base, -1, 0, on_ready, http);
     event_add(http->ready, NULL);
     tick_every(http, SWEEP_EVERY);
 
     loop_run(http->loop);
 
+    event_free(http->poll);
     event_free(http->tick);
     event_free(http->ready);
     MHD_stop_daemon(http->daemon);

@@ -11,6 +11,11 @@
 /* Rows shorter than this are sent through response objects that are used again; see reply.c. */
 #define SPARE_REPLY_BYTES 1024
 
+/* Suspending and resuming a connection costs three system calls, a fifth of a Redis hit. So a
+ * request that must wait is first left with the daemon, and is suspended only if this much time
+ * passes. */
+#define POLL_FOR (2 * MSEC)
+
 /* What all loops share. Fixed while they run, but for the atomics. */
 struct site {
     const struct settings *settings;
@@ -32,6 +37,9 @@ struct http_loop {
     struct MHD_Daemon *daemon;
     struct event *ready; /* the daemon has something to do */
     struct event *tick;
+    struct event *poll; /* a timer for the polled requests, should no reply come */
+    size_t polled;
+    bool uploading; /* this run read part of a body, and more may be waiting */
     struct task run;
     struct task stop;
 
@@ -43,7 +51,7 @@ struct http_loop {
     LIST_HEAD(, lingerer) lingering;
     size_t linger_count;
 
-    struct spare_reply *spare_replies[SPARE_REPLY_BYTES];
+    struct spare_reply *spare_replies[TIER_REDIS + 1][SPARE_REPLY_BYTES];
 };
 
 MUST_CHECK bool http_loop_start(struct http_loop *http, struct site *site, struct error *error);

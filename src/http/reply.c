@@ -5,8 +5,9 @@
 #define RETRY_AFTER_SECONDS "1"
 
 /* Making a response and its two headers takes seven allocations, which is much of the cost of a
- * memory hit. Such answers differ only in their bodies, so a loop keeps a response for each length
- * and writes the next row into its buffer. A request holds it alone until it is completed. */
+ * cache hit. Such answers differ only in their bodies, so a loop keeps a response for each tier and
+ * length and writes the next row into its buffer. A request holds it alone until it is completed.
+ */
 struct spare_reply {
     struct MHD_Response *response;
     size_t len;
@@ -73,7 +74,7 @@ static struct MHD_Response *make_response(const struct reply *reply, struct str 
 
 static bool fits_a_spare(const struct reply *reply)
 {
-    return reply->has_tier && reply->tier == TIER_MEMORY && reply->body.len < SPARE_REPLY_BYTES;
+    return reply->has_tier && reply->tier <= TIER_REDIS && reply->body.len < SPARE_REPLY_BYTES;
 }
 
 /* A 204 is the only one of these without a body, so the length decides the headers too. */
@@ -81,8 +82,8 @@ static enum MHD_Result queue_spare(struct request *request)
 {
     struct reply *reply = &request->reply;
     size_t len = reply->body.len;
-    struct spare_reply *spare = request->http->spare_replies[len];
-    request->http->spare_replies[len] = NULL;
+    struct spare_reply *spare = request->http->spare_replies[reply->tier][len];
+    request->http->spare_replies[reply->tier][len] = NULL;
     if (!spare) {
         spare = xcalloc(1, sizeof *spare + len);
         spare->len = len;
@@ -128,7 +129,7 @@ void reply_reset(struct request *request)
 {
     struct reply *reply = &request->reply;
     if (reply->spare) {
-        struct spare_reply **place = &request->http->spare_replies[reply->spare->len];
+        struct spare_reply **place = &request->http->spare_replies[reply->tier][reply->spare->len];
         free_spare(*place);
         *place = reply->spare;
     }
@@ -138,8 +139,9 @@ void reply_reset(struct request *request)
 
 void reply_free_spares(struct http_loop *http)
 {
-    for (size_t len = 0; len < SPARE_REPLY_BYTES; len++)
-        free_spare(http->spare_replies[len]);
+    for (size_t tier = 0; tier < ARRAY_LEN(http->spare_replies); tier++)
+        for (size_t len = 0; len < SPARE_REPLY_BYTES; len++)
+            free_spare(http->spare_replies[tier][len]);
 }
 
 void reply_send_last_error(int socket, const struct error *error)

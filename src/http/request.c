@@ -56,22 +56,41 @@ void request_on_completed(void *context UNUSED, struct MHD_Connection *mhd UNUSE
     /* The daemon answered by itself, with a 431 for instance. */
     if (request->stage == STAGE_HEADERS)
         connection_of(request)->linger = true;
+    request->http->polled -= request->stage == STAGE_POLLED;
     reset(request);
     request->stage = STAGE_NONE;
 }
 
-void request_park(struct request *request)
+static void park(struct request *request)
 {
     request->stage = STAGE_PARKED;
     MHD_suspend_connection(request->mhd);
+}
+
+void request_await(struct request *request)
+{
+    request->stage = STAGE_POLLED;
+    request->http->polled++;
+}
+
+static enum MHD_Result on_poll(struct request *request)
+{
+    if (clock_now() - request->arrived_at > POLL_FOR) {
+        request->http->polled--;
+        park(request);
+    }
+    return MHD_YES;
 }
 
 /* A resume does not wake the daemon. One run serves all the resumes of this round. */
 void request_resume(void *context)
 {
     struct request *request = context;
+    if (request->stage == STAGE_POLLED)
+        request->http->polled--;
+    else
+        MHD_resume_connection(request->mhd);
     request->stage = STAGE_RESUMED;
-    MHD_resume_connection(request->mhd);
     loop_defer(request->http->loop, &request->http->run);
 }
 
@@ -105,7 +124,7 @@ static void start_chore(struct request *request)
         table_ref(request->table);
     request->task = (struct task){run_chore};
     if (service_run_chore(request->http->site->service, &request->task)) {
-        request_park(request);
+        park(request);
         return;
     }
     if (request->table)
@@ -156,6 +175,7 @@ static enum MHD_Result on_headers(struct request *request, const char *method, c
 /* The daemon cannot answer in the middle of a body, so a refusal goes straight to the socket. */
 static enum MHD_Result on_body(struct request *request, struct str bytes)
 {
+    request->http->uploading = true;
     if (intake_body(request, bytes))
         return MHD_YES;
     struct connection *connection = connection_of(request);
@@ -172,7 +192,7 @@ static enum MHD_Result on_whole(struct request *request)
         request->arrived_at = clock_now();
     if (!request->error.kind)
         dispatch(request);
-    return request->stage == STAGE_PARKED ? MHD_YES : answer(request);
+    return request->stage == STAGE_BODY ? answer(request) : MHD_YES;
 }
 
 enum MHD_Result request_on_progress(void *context UNUSED, struct MHD_Connection *mhd UNUSED,
@@ -187,6 +207,8 @@ enum MHD_Result request_on_progress(void *context UNUSED, struct MHD_Connection 
         return on_headers(request, method, version);
     case STAGE_BODY:
         return bytes.len ? on_body(request, bytes) : on_whole(request);
+    case STAGE_POLLED:
+        return on_poll(request);
     case STAGE_RESUMED:
         return answer(request);
     case STAGE_NONE:

@@ -9,6 +9,7 @@ enum stage {
     STAGE_NONE,    /* between requests */
     STAGE_HEADERS, /* the first line has come */
     STAGE_BODY,    /* the headers have */
+    STAGE_POLLED,  /* its lookup is not ready, and the daemon asks again on each run */
     STAGE_PARKED,  /* suspended, for a lookup or a chore; a chore's thread owns the request */
     STAGE_RESUMED, /* its outcome is in, and the daemon will call again */
     STAGE_SENDING,
@@ -63,5 +64,5 @@ void request_on_completed(void *context, struct MHD_Connection *mhd, void **requ
 void request_release(struct request *request);
 
 /* For a handler whose lookup is not ready. request_resume, given the request, has it answered. */
-void request_park(struct request *request);
+void request_await(struct request *request);
 void request_resume(void *context);

@@ -3,8 +3,9 @@
 
 #include "state.h"
 
-/* A loop keeps its last lookup's memory for the next, so that a hit allocates only its answer. */
-#define MAX_SPARE_SLOTS 1024
+/* A loop keeps its last lookups' memory for the next, so that a hit allocates only its answer. */
+#define MAX_SPARES 64
+#define MAX_SPARE_SLOTS 256
 #define MAX_SPARE_SCRATCH (64 * KIB)
 
 static struct seat *take_seat(struct service *service)
@@ -44,12 +45,20 @@ static void release(struct lookup *lookup)
     free(lookup);
 }
 
+static struct lookup *take_spare(struct lookup_loop *lookups)
+{
+    struct lookup *lookup = lookups->spares;
+    lookups->spares = lookup->next_spare;
+    lookups->spare_count--;
+    return lookup;
+}
+
 void lookup_loop_free(struct lookup_loop *lookups)
 {
     if (lookups->remote)
         remote_free(lookups->remote);
-    if (lookups->spare)
-        release(lookups->spare);
+    while (lookups->spares)
+        release(take_spare(lookups));
     event_free(lookups->tick);
     tableset_unref(lookups->tables);
     buf_free(&lookups->scratch);
@@ -78,8 +87,7 @@ struct table *lookup_find_table(struct lookup_loop *lookups, struct str name, st
 struct lookup *lookup_new(struct lookup_loop *lookups, struct table *table,
                           const struct lookup_options *options)
 {
-    struct lookup *lookup = lookups->spare ? lookups->spare : xcalloc(1, sizeof *lookup);
-    lookups->spare = NULL;
+    struct lookup *lookup = lookups->spares ? take_spare(lookups) : xcalloc(1, sizeof *lookup);
     lookup->owner = lookups;
     lookup->table = table;
     lookup->options = *options;
@@ -105,7 +113,7 @@ void lookup_destroy(struct lookup *lookup)
     buf_free(&lookup->answer.body);
     if (lookups->scratch.capacity > MAX_SPARE_SCRATCH)
         buf_free(&lookups->scratch);
-    if (lookups->spare || lookup->capacity > MAX_SPARE_SLOTS) {
+    if (lookups->spare_count == MAX_SPARES || lookup->capacity > MAX_SPARE_SLOTS) {
         release(lookup);
         return;
     }
@@ -114,7 +122,9 @@ void lookup_destroy(struct lookup *lookup)
     lookup->count = lookup->unknown = lookup->held_bytes = lookup->invalid = 0;
     lookup->answered = false;
     lookup->parked = NULL;
-    lookups->spare = lookup;
+    lookup->next_spare = lookups->spares;
+    lookups->spares = lookup;
+    lookups->spare_count++;
 }
 
 void lookup_free(struct lookup *lookup)

@@ -82,6 +82,7 @@ struct lookup {
     /* From when it first has to wait. A lookup that was answered at its deadline, or freed, stays
      * parked until what it began is over and its leases are filled or given up. */
     struct parked *parked;
+    struct lookup *next_spare;
 };
 
 struct parked {
@@ -120,7 +121,8 @@ struct lookup_loop {
     struct tableset *tables;
     uint64_t tables_version;
     struct buf scratch;
-    struct lookup *spare;
+    struct lookup *spares; /* the last freed is first */
+    size_t spare_count;
 
     TAILQ_HEAD(, parked) parked;
     struct event *tick;
