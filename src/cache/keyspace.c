@@ -23,8 +23,7 @@ static bool visit_page(const redisReply *page, const char *prefix, keyspace_visi
     size_t count = 0;
     for (size_t i = 0; i < page->elements; i++) {
         struct str key = reply_str(page->element[i]);
-        if (str_starts_with(key, str_of(prefix)) &&
-            !str_starts_with(str_skip(key, strlen(prefix)), STR(NOTE_MARK)))
+        if (keyspace_is_entry(prefix, key))
             keys[count++] = key;
     }
     bool visited = count == 0 || visit(context, keys, count, error);

@@ -10,7 +10,7 @@
 
 #include "dimserve/base/log.h"
 #include "dimserve/base/metrics.h"
-#include "dimserve/cache/connection.h"
+#include "dimserve/cache/keyspace.h"
 
 #define HEARTBEAT_INTERVAL (150 * MSEC)
 /* Under the second within which an instance follows another's eviction. */
@@ -117,9 +117,13 @@ static void take_report(struct tracker *tracker, const redisReply *keys)
         memory_sweep(tracker->memory, NULL, NULL);
         return;
     }
-    for (size_t i = 0; i < keys->elements; i++)
-        memory_report(tracker->memory, reply_str(keys->element[i]), tracker->heard_at);
-    metrics_count(COUNTER_INVALIDATIONS, keys->elements);
+    for (size_t i = 0; i < keys->elements; i++) {
+        struct str key = reply_str(keys->element[i]);
+        if (!keyspace_is_entry(tracker->settings->cache.prefix, key))
+            continue;
+        memory_report(tracker->memory, key, tracker->heard_at);
+        metrics_count(COUNTER_INVALIDATIONS, 1);
+    }
 }
 
 static bool take_reply(struct tracker *tracker, const redisReply *reply, struct error *error)

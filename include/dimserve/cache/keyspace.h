@@ -7,6 +7,14 @@
 /* After the prefix, this starts the keys in which instances keep notes for each other. */
 #define NOTE_MARK "!dimserve/"
 
+/* Whether the key is under the prefix, and no note. */
+static inline bool keyspace_is_entry(const char *prefix, struct str key)
+{
+    struct str start = str_of(prefix);
+    return str_starts_with(key, start) &&
+           !str_starts_with(str_skip(key, start.len), STR(NOTE_MARK));
+}
+
 /* What follows a table's stem in the keys of its rows, and of its lookups by other columns. */
 #define ROW_KEYS ":"
 #define SEARCH_KEYS "?"
