@@ -7,8 +7,9 @@
 #include "connection.h"
 #include "linger.h"
 
-/* A request's line and headers, and the headers of its answer, must fit in this. */
-#define CONNECTION_MEMORY (32 * KIB)
+/* A request's line and headers, and the headers of its answer, must fit in this. The daemon
+ * clears all of it after each request, which costs a memory hit about 4% for every 8 KiB. */
+#define CONNECTION_MEMORY (24 * KIB)
 #define SWEEP_EVERY SECOND
 #define SWEEP_EVERY_WHEN_STOPPING (5 * MSEC)
 
