@@ -42,3 +42,4 @@ dimserve = executable('dimserve', cli_sources, dependencies: http, install: true
 subdir('tests/unit')
 subdir('tests/consistency')
 subdir('tests/fuzz')
+subdir('bench')

@@ -23,7 +23,7 @@ class Service(Dimserve):
     """The chosen binary, which keeps its log to itself."""
 
     def __init__(self, binary: Path, **settings: Any) -> None:
-        super().__init__(**settings)
+        super().__init__(**settings)  # type: ignore[no-untyped-call]
         self.binary = binary
 
     def command(self) -> list[object]:
@@ -46,7 +46,7 @@ class Service(Dimserve):
 
 def start(stack: ExitStack, server: AnyServer) -> AnyServer:
     stack.enter_context(server)
-    server.start()
+    server.start()  # type: ignore[no-untyped-call]
     return server
 
 

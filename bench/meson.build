@@ -1,0 +1,1 @@
+executable('fixed-reply', 'fixed_reply.c', dependencies: microhttpd, build_by_default: false)

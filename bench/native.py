@@ -1,0 +1,58 @@
+"""Redis and PostgreSQL asked in their own protocols, by their own load generators."""
+
+import csv
+import re
+import tempfile
+from pathlib import Path
+
+from servers import PostgresDatabase, RedisServer, wait_until
+from servers.postgres import postgres_program
+from servers.process import HOST
+
+from . import dataset, machine
+from .options import BenchError
+from .results import Load, percentiles
+
+
+def mget_key(key: int) -> str:
+    """redis-benchmark's random numbers have twelve digits, and start at 0."""
+    return f"row:{key - 1:012}"
+
+
+def mget(redis: RedisServer, requests: int, connections: int) -> Load:
+    command: list[object] = ["redis-benchmark", "-h", HOST, "-p", redis.port, "--csv"]
+    command += ["-c", connections, "-n", requests, "-r", dataset.ROWS]
+    command += ["MGET", *["row:__rand_int__"] * dataset.BATCH]
+    [seen] = csv.DictReader(machine.run_on(machine.LOAD_CORE, command, 600).splitlines())
+    if redis.client.info("stats")["keyspace_misses"]:
+        raise BenchError("redis-benchmark asked for keys that Redis does not hold")
+    return Load(
+        requests * dataset.BATCH,
+        requests / float(seen["rps"]),
+        float(seen["p50_latency_ms"]),
+        float(seen["p99_latency_ms"]),
+    )
+
+
+def pgbench(database: PostgresDatabase, clients: int, seconds: int) -> Load:
+    """Prepared SELECTs of one row, on both cores."""
+    before = set(machine.family(database.server.pid))
+    with tempfile.TemporaryDirectory(prefix="dimserve-bench-") as name:
+        folder = Path(name)
+        (folder / "select.sql").write_text(
+            f"\\set id random(1, {dataset.ROWS})\nSELECT * FROM {dataset.TABLE} WHERE id = :id;\n"
+        )
+        command = [postgres_program("pgbench"), "--no-vacuum", "--protocol=prepared"]
+        command += ["--client", clients, "--jobs=2", "--time", seconds]
+        command += ["--log", "--sampling-rate=0.05", "--log-prefix", folder / "log"]
+        command += ["--file", folder / "select.sql", database.url]
+        output = machine.run_on(machine.BOTH_CORES, command, seconds + 60)
+        lines = [line for log in folder.glob("log.*") for line in log.read_text().splitlines()]
+
+    # A backend's CPU time passes to the postmaster only once that has collected it.
+    wait_until(lambda: set(machine.family(database.server.pid)) <= before, "the backends to end")
+    seen = re.search(r"actually processed: (\d+).*\ntps = ([\d.]+)", output, re.DOTALL)
+    if not seen:
+        raise BenchError(f"pgbench gave no rate:\n{output}")
+    latencies = [int(line.split()[2]) / 1e3 for line in lines]
+    return Load(int(seen[1]), int(seen[1]) / float(seen[2]), *percentiles(latencies))
