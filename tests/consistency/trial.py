@@ -5,11 +5,12 @@ import threading
 import time
 from collections import Counter
 from dataclasses import dataclass, field
+from math import inf
 
 from servers import Background, wait_until
 
 from .deployment import INSTANCES
-from .oracle import Oracle, Violation
+from .oracle import STORE, Oracle, Violation
 from .reader import Reader, ask, parsed
 from .workload import ALL_VALUES, MISS_TTL, TABLES
 from .writer import Writer
@@ -26,6 +27,7 @@ class Outcome:
     exercised: set = field(default_factory=set)
     violations: Counter = field(default_factory=Counter)
     examples: list = field(default_factory=list)
+    store_was_away: bool = False
 
     def add_answer(self, answer):
         self.counts["requests"] += 1
@@ -125,4 +127,7 @@ def run_trial(deployment, fault, folder, seed, lookups):
                 outcome.counts["rounds"] += 1
         _check_convergence(deployment, outcome)
     _judge(deployment, writers, readers, outcome)
+    outcome.store_was_away = any(
+        outage.of == STORE and outage.ended < inf for outage in deployment.outages
+    )
     return outcome

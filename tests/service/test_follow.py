@@ -20,6 +20,7 @@ from following import (
     wait_until_confirmed,
 )
 from servers import Background, wait_until
+from users import keep_asking, name_of
 
 LASTING = {"follow": True, "cache": {"miss_ttl": "1h"}}
 LEADER = "dimserve_follow_leader"
@@ -459,3 +460,33 @@ class TestTakeover:
         for service in services:
             service.stop()
         wait_until(lambda: postgres.query(slots) == [])
+
+
+def test_a_column_dropped_and_added_again_evicts(postgres, follow):
+    service = follow()
+    cache(service, "dim_user", id=1)
+    postgres.execute("ALTER TABLE dim_user DROP email, ADD email text DEFAULT 'fresh'")
+    wait_until(lambda: service.row("dim_user", id=1)["email"] == "fresh", "the new column")
+
+
+def test_a_commit_that_the_server_is_slow_to_flush_is_evicted_in_time(follow_private):
+    service, database = follow_private(wal_writer_delay="10s", synchronous_commit="off")
+    for name in ("second", "third"):
+        cache(service, "dim_user", id=1)
+        database.execute("UPDATE dim_user SET name = %s WHERE id = 1", [name])
+        keep_asking(service, 5)
+        assert name_of(service) == name
+
+
+def test_writes_are_protected_while_the_slot_waits_to_be_made(follow_private):
+    service, database = follow_private()
+    cache(service, "dim_user", id=1)
+    service.stop()
+    wait_until(lambda: not database.value("SELECT active FROM pg_replication_slots"), "a free slot")
+    database.execute("SELECT pg_drop_replication_slot('dimserve')")
+    with database.connect(autocommit=False) as straggler:
+        straggler.execute("SELECT pg_current_xact_id()")
+        service.start()
+        database.execute("ALTER TABLE dim_user REPLICA IDENTITY NOTHING")
+        wait_until(lambda: not database.query(PUBLISHED), "the table to be withdrawn")
+        database.execute("DELETE FROM dim_user")

@@ -174,6 +174,15 @@ static void withdraw_unfit(struct coverage *coverage, const struct survey *surve
     }
 }
 
+void coverage_protect_writers(struct coverage *coverage)
+{
+    struct survey survey;
+    struct error error;
+    if (publication_survey(coverage->control, NULL, &survey, &error))
+        withdraw_unfit(coverage, &survey);
+    survey_free(&survey);
+}
+
 /* Whether it added any. */
 static bool publish_missing(struct coverage *coverage, const struct survey *survey)
 {

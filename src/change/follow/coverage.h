@@ -45,3 +45,5 @@ void coverage_problem(const struct coverage *coverage, struct error *problem);
 
 void cover_revoke(struct cover *cover);
 bool cover_includes(const struct cover *cover, uint32_t oid);
+/* For while nobody leads: takes tables that have lost their identity out of the publication. */
+void coverage_protect_writers(struct coverage *coverage);

@@ -94,12 +94,20 @@ static bool lead(struct follower *follower, struct stream *stream, struct error 
     return follower->stopping;
 }
 
+static bool keep_waiting(void *context)
+{
+    struct follower *follower = context;
+    coverage_protect_writers(&follower->coverage);
+    return !follower->stopping;
+}
+
 static bool make_slot(struct follower *follower, struct stream *stream, struct error *error)
 {
     set_problem(follower,
                 &(struct error){ERROR_TIMEOUT, "the replication slot is being made, which "
                                                "waits for open transactions to end"});
-    bool made = slot_create(&follower->control, stream, follower->slot, &follower->stopping, error);
+    bool made =
+        slot_create(&follower->control, stream, follower->slot, keep_waiting, follower, error);
     set_problem(follower, &(struct error){ERROR_NONE});
     return made;
 }
@@ -148,6 +156,7 @@ static bool take_turn(struct follower *follower, struct error *error)
         return false;
     if (slot.active)
         return stand_by(follower, error);
+    coverage_protect_writers(&follower->coverage);
     if (slot.exists && (slot.lost || follower->slot_spoilt)) {
         log_warn("the slot \"%s\" can no longer be read, and is made again", follower->slot);
         if (!slot_drop(&follower->control, follower->slot, error))

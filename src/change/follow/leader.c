@@ -29,6 +29,13 @@ static const char sample_sql[] =
     "SELECT pg_current_wal_flush_lsn(), current_setting('synchronous_standby_names') <> ''"
     " FROM pg_replication_slots WHERE active_pid = $1::int";
 
+/* A commit that does not wait for the log is visible before it is flushed, for up to three times
+ * wal_writer_delay. VOUCHED_FOR allows for the default; past that, we have the log flushed. */
+static const char flush_sql[] = "SELECT set_config('synchronous_commit', 'local', true), "
+                                "pg_logical_emit_message(true, 'dimserve', '')"
+                                " WHERE current_setting('wal_writer_delay')::interval > '200ms'"
+                                "  AND pg_current_wal_insert_lsn() > pg_current_wal_flush_lsn()";
+
 struct sample {
     usec_t moment;
     lsn_t log_end;
@@ -185,6 +192,7 @@ static bool take_sample(struct leader *leader, struct error *error)
     (void)snprintf(pid, sizeof pid, "%d", stream_pid(leader->stream));
     usec_t moment = clock_now();
     if (!coverage_advance(leader->coverage, error) ||
+        !control_ask(control, flush_sql, NULL, NULL, error) ||
         !control_ask(control, sample_sql, pid, NULL, error))
         return false;
     if (control->cells.count == 0)

@@ -31,7 +31,8 @@ enum {
     PUBLICATION_CELLS
 };
 
-/* A link's xmin tells a partition that was detached and attached again. Row filters and column
+/* A link's xmin tells a partition that was detached and attached again, and the count of
+ * columns ever made one that was dropped and added again. Row filters and column
  * lists are read through JSON, as the catalogs before PostgreSQL 15 lack those columns. */
 static const char standings_sql[] =
     "WITH RECURSIVE tree(n, oid, link) AS ("
@@ -40,7 +41,8 @@ static const char standings_sql[] =
     "tree.oid),"
     " parts AS ("
     "  SELECT n, m.oid, link = '' AS top, m.relkind = 'p' AS parent, " QUOTED_NAME_SQL " AS name,"
-    "   concat_ws(':', m.oid, m.relfilenode, link, p.oid, p.xmin, places) AS stamp, filtered,"
+    "   concat_ws(':', m.oid, m.relfilenode, m.relnatts, link, p.oid, p.xmin, places) AS stamp, "
+    "filtered,"
     "   m.relkind <> 'p' AND places IS NULL AND p.puballtables IS NOT TRUE AS missing,"
     "   pg_has_role(m.relowner, 'USAGE') AS owned, m.relkind, m.relpersistence, m.relreplident"
     "  FROM tree JOIN pg_class m USING (oid) LEFT JOIN pg_publication p ON p.pubname = $1,"

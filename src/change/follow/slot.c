@@ -45,12 +45,12 @@ bool slot_any_temporary(struct control *control, bool *any, struct error *error)
 
 /* The wait has no limit for as long as the server shows that it is at work on the slot. */
 static bool await_creation(struct control *control, struct stream *stream, const char *name,
-                           const atomic_bool *stopping, struct error *error)
+                           bool (*go_on)(void *context), void *context, struct error *error)
 {
     deadline_t give_up_at = clock_now() + FOLLOW_PATIENCE;
     while (!stream_await(stream, clock_now() + LOOK_EVERY, error)) {
         struct slot_state state;
-        if (error->kind != ERROR_TIMEOUT || *stopping || clock_now() > give_up_at ||
+        if (error->kind != ERROR_TIMEOUT || !go_on(context) || clock_now() > give_up_at ||
             !slot_read(control, name, &state, error))
             return false;
         if (state.exists && !state.confirmed)
@@ -60,13 +60,13 @@ static bool await_creation(struct control *control, struct stream *stream, const
 }
 
 bool slot_create(struct control *control, struct stream *stream, const char *name,
-                 const atomic_bool *stopping, struct error *error)
+                 bool (*go_on)(void *context), void *context, struct error *error)
 {
     char *command = xasprintf("CREATE_REPLICATION_SLOT \"%s\"%s LOGICAL pgoutput NOEXPORT_SNAPSHOT",
                               name, slot_is_shared(control->settings) ? "" : " TEMPORARY");
     bool sent = stream_send(stream, command, error);
     free(command);
-    return sent && await_creation(control, stream, name, stopping, error);
+    return sent && await_creation(control, stream, name, go_on, context, error);
 }
 
 bool slot_drop(struct control *control, const char *name, struct error *error)

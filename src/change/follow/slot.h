@@ -2,8 +2,6 @@
  * no Redis, each has a temporary one. */
 #pragma once
 
-#include <stdatomic.h>
-
 #include "stream.h"
 
 #define SLOT_NAME_SIZE 64
@@ -27,8 +25,8 @@ MUST_CHECK bool slot_read(struct control *control, const char *name, struct slot
                           struct error *error);
 /* Whether an instance without Redis is following. */
 MUST_CHECK bool slot_any_temporary(struct control *control, bool *any, struct error *error);
-/* The server first waits for every transaction that is writing, so this ends early on *stopping. */
+/* The server first waits for every transaction that is writing. `go_on` is asked meanwhile. */
 MUST_CHECK bool slot_create(struct control *control, struct stream *stream, const char *name,
-                            const atomic_bool *stopping, struct error *error);
+                            bool (*go_on)(void *context), void *context, struct error *error);
 /* Leaves one that is being read. */
 MUST_CHECK bool slot_drop(struct control *control, const char *name, struct error *error);
