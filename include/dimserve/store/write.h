@@ -1,0 +1,48 @@
+/* Writing to a store. store.h's rules hold: the calls block, and fail in the same ways. Besides,
+ * ERROR_INVALID_VALUE means that the store will never take these rows or names as they are (a
+ * constraint, a value too long), while any other failure may pass. All are safe to repeat. */
+#pragma once
+
+#include "dimserve/model/change.h"
+#include "dimserve/store/store.h"
+
+struct new_column {
+    const char *name;
+    struct column_type type;
+};
+
+/* Creates the relation, named as for store_describe, with the first `key_count` of `key` (positions
+ * in `columns`) as its primary key. It is no failure if another has just done so, in whatever
+ * shape: describe it afterwards. */
+MUST_CHECK bool store_create_table(struct store *store, const char *name,
+                                   const struct new_column *columns, size_t count,
+                                   const struct column_list *key, deadline_t deadline,
+                                   struct error *error);
+/* Adds those that the table lacks, as nullable. */
+MUST_CHECK bool store_add_columns(struct store *store, const struct table *table,
+                                  const struct new_column *columns, size_t count,
+                                  deadline_t deadline, struct error *error);
+
+enum write_kind {
+    WRITE_UPSERT, /* sets these columns, the key's among them; others keep their value or default */
+    WRITE_DELETE, /* the columns are the key's, in key order */
+    WRITE_MOVE,   /* the columns are the key's twice: gives the row with the first key, if there is
+                     one, the second, in place of any row that has it */
+    WRITE_TRUNCATE, /* no columns and no rows */
+};
+
+/* Rows with the same columns. No key is in one twice. */
+struct write {
+    enum write_kind kind;
+    const uint16_t *columns; /* positions in table.columns */
+    size_t column_count;
+    const struct str *values; /* from field_value, row after row */
+    size_t row_count;
+};
+
+/* Makes the writes in order, all or none where the store has transactions. The table is as
+ * store_describe gave it, so with no column hidden, and has a key: perhaps one that the caller set,
+ * which the store does not enforce. */
+MUST_CHECK bool store_write(struct store *store, const struct table *table,
+                            const struct write *writes, size_t count, deadline_t deadline,
+                            struct error *error);
