@@ -15,6 +15,8 @@
 #define CACHE(field) offsetof(struct cache_settings, field)
 #define STORE(field) offsetof(struct store_settings, field)
 #define TABLE(field) offsetof(struct table_settings, field)
+#define FEED(field) offsetof(struct feed_settings, field)
+#define ROUTE(field) offsetof(struct route_settings, field)
 
 static const struct setting cache_schema[] = {
     {"ttl", &setting_duration, CACHE(ttl), "24h"},
@@ -42,6 +44,26 @@ static const struct setting table_schema[] = {
     {0},
 };
 
+static const struct setting feed_schema[] = {
+    {"kafka", &setting_brokers, FEED(kafka), .required = true},
+    {"topics", &setting_names, FEED(topics), .required = true},
+    {"group", &setting_name, FEED(group)},
+    {"format", &setting_format, FEED(format), .required = true},
+    {"properties", &setting_properties, FEED(properties)},
+    {0},
+};
+
+static const struct setting route_schema[] = {
+    {"from", &setting_route_source, ROUTE(from), .required = true},
+    {"to", &setting_name, ROUTE(to)},
+    {"store", &setting_store, ROUTE(store)},
+    {"action", &setting_action, ROUTE(evict_only)},
+    {"truncate", &setting_boolean, ROUTE(truncate)},
+    {"key", &setting_key, ROUTE(key)},
+    {"columns", &setting_names, ROUTE(columns)},
+    {0},
+};
+
 static void *add_store(struct settings *settings)
 {
     size_t at = settings->store_count++;
@@ -56,6 +78,22 @@ static void *add_table(struct settings *settings)
     settings->tables = xrealloc(settings->tables, (at + 1) * sizeof *settings->tables);
     settings->tables[at] = (struct table_settings){.ttl = settings->cache.ttl, .scans = true};
     return &settings->tables[at];
+}
+
+static void *add_feed(struct settings *settings)
+{
+    size_t at = settings->feed_count++;
+    settings->feeds = xrealloc(settings->feeds, (at + 1) * sizeof *settings->feeds);
+    settings->feeds[at] = (struct feed_settings){.group = xstrdup("dimserve")};
+    return &settings->feeds[at];
+}
+
+static void *add_route(struct settings *settings)
+{
+    size_t at = settings->route_count++;
+    settings->routes = xrealloc(settings->routes, (at + 1) * sizeof *settings->routes);
+    settings->routes[at] = (struct route_settings){.store = STORE_NOT_GIVEN};
+    return &settings->routes[at];
 }
 
 /* Read in this order whatever the file's is, so that a setting may depend on those above it. */
@@ -74,6 +112,9 @@ static const struct setting schema[] = {
     {"cache", &setting_group, TOP(cache), .members = cache_schema},
     {"stores", &setting_groups, .members = store_schema, .add = add_store},
     {"tables", &setting_groups, .members = table_schema, .add = add_table},
+    {"feeds", &setting_groups, .members = feed_schema, .add = add_feed},
+    {"routes", &setting_groups, .members = route_schema, .add = add_route},
+    {"route_table", &setting_name, TOP(route_table)},
     {0},
 };
 
@@ -199,7 +240,13 @@ void settings_free(struct settings *settings)
         clear_group(store_schema, &settings->stores[i]);
     for (size_t i = 0; i < settings->table_count; i++)
         clear_group(table_schema, &settings->tables[i]);
+    for (size_t i = 0; i < settings->feed_count; i++)
+        clear_group(feed_schema, &settings->feeds[i]);
+    for (size_t i = 0; i < settings->route_count; i++)
+        clear_group(route_schema, &settings->routes[i]);
     clear_group(schema, settings);
+    free(settings->feeds);
+    free(settings->routes);
     free(settings->stores);
     free(settings->tables);
     free(settings);

@@ -292,6 +292,43 @@ static bool parse_redis(struct assignment to, struct error *error)
                          "password percent-encoded");
 }
 
+static bool parse_brokers(struct assignment to, struct error *error)
+{
+    if (!*to.text || has_control_character(to.text))
+        return fail(error, ERROR_SETTINGS, "must be HOST:PORT, or several with commas between");
+    return set_text(to.field, str_of(to.text));
+}
+
+/* Which formats there are is the decoders' business. */
+const struct setting_type setting_format = {SHAPE_STRING, parse_name, clear_text};
+
+static bool parse_property(struct assignment to, struct error *error)
+{
+    if (!strchr(to.text, '=') || *to.text == '=')
+        return fail(error, ERROR_SETTINGS, "must each be NAME=VALUE");
+    name_list_add(to.field, to.text);
+    return true;
+}
+
+static bool parse_route_source(struct assignment to, struct error *error)
+{
+    if (!strpbrk(to.text, ".*"))
+        return fail(error, ERROR_SETTINGS,
+                    "must be DATABASE.TABLE, such as shop.user, shop.* or *.user");
+    return parse_name(to, error);
+}
+
+static bool parse_action(struct assignment to, struct error *error)
+{
+    *(bool *)to.field = strcasecmp(to.text, "evict") == 0;
+    return *(bool *)to.field || strcasecmp(to.text, "apply") == 0 ||
+           fail(error, ERROR_SETTINGS, "must be \"apply\" or \"evict\"");
+}
+
+const struct setting_type setting_action = {SHAPE_STRING, parse_action};
+const struct setting_type setting_brokers = {SHAPE_STRING, parse_brokers, clear_text};
+const struct setting_type setting_properties = {SHAPE_STRINGS, parse_property, clear_names};
+const struct setting_type setting_route_source = {SHAPE_STRING, parse_route_source, clear_text};
 const struct setting_type setting_boolean = {SHAPE_BOOLEAN, parse_boolean};
 const struct setting_type setting_database = {SHAPE_STRING, parse_database};
 const struct setting_type setting_duration = {SHAPE_STRING, parse_duration};

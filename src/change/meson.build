@@ -1,4 +1,4 @@
-change_uses = [lookup, libpq, xxhash]
+change_uses = [lookup, jansson, libpq, xxhash, yajl]
 change_sources = files(
   'follow/bookmark.c',
   'follow/control.c',
@@ -13,6 +13,10 @@ change_sources = files(
   'follow/stream.c',
   'follow/upkeep.c',
 )
+subdir('format')
+subdir('apply')
+subdir('feed')
+subdir('load')
 change = declare_dependency(
   link_with: static_library('change', change_sources, include_directories: headers,
                             dependencies: change_uses),

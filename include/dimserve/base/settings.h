@@ -21,6 +21,26 @@ struct table_settings {
     bool scans;
 };
 
+struct feed_settings {
+    char *kafka; /* the brokers */
+    struct name_list topics;
+    char *group;
+    char *format;
+    struct name_list properties; /* librdkafka's, each NAME=VALUE; may hold passwords */
+};
+
+#define STORE_NOT_GIVEN SIZE_MAX
+
+struct route_settings {
+    char *from; /* a pattern for database.table */
+    char *to;   /* NULL: dim_<table> */
+    size_t store;
+    bool evict_only;
+    bool truncate;
+    struct name_list key;
+    struct name_list columns; /* empty: all */
+};
+
 struct redis_settings {
     char *host; /* NULL: no Redis */
     int port;
@@ -57,6 +77,11 @@ struct settings {
     struct cache_settings cache;
     struct table_settings *tables;
     size_t table_count;
+    struct feed_settings *feeds;
+    size_t feed_count;
+    struct route_settings *routes;
+    size_t route_count;
+    char *route_table; /* or NULL */
 };
 
 /* As typed on the command line; NULL where not given. */
