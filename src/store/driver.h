@@ -1,7 +1,7 @@
-/* What a kind of store provides. store.h states what each function promises. */
+/* What a kind of store provides. store.h and write.h state what each function promises. */
 #pragma once
 
-#include "dimserve/store/store.h"
+#include "dimserve/store/write.h"
 
 /* The first member of each driver's own state. */
 struct store {
@@ -34,6 +34,14 @@ MUST_CHECK bool harvest_has_room(const struct harvest *harvest, size_t bytes, st
 /* Finishes the builder's row as rows[position]. */
 MUST_CHECK bool harvest_keep(struct harvest *harvest, size_t position, struct error *error);
 
+/* A table to create. */
+struct new_table {
+    struct source name;
+    const struct new_column *columns;
+    size_t count;
+    const struct column_list *key;
+};
+
 struct driver {
     const char *kind;
     const char *url_prefixes[2];
@@ -54,6 +62,15 @@ struct driver {
     bool (*poll_writes)(struct store *store, bool *written, deadline_t deadline,
                         struct error *error);
     bool (*execute)(struct store *store, const char *sql, deadline_t deadline, struct error *error);
+    /* Does nothing where the name is taken. */
+    bool (*create_table)(struct store *store, const struct new_table *table, deadline_t deadline,
+                         struct error *error);
+    /* For both, `count` is at least 1. */
+    bool (*add_columns)(struct store *store, const struct table *table,
+                        const struct new_column *columns, size_t count, deadline_t deadline,
+                        struct error *error);
+    bool (*write)(struct store *store, const struct table *table, const struct write *writes,
+                  size_t count, deadline_t deadline, struct error *error);
 };
 
 extern const struct driver postgres_driver;

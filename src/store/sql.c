@@ -39,9 +39,14 @@ struct source sql_parse_source(const char *name, bool literal)
     }
     if (*rest == '\0')
         return source;
-    free(source.schema.text);
-    free(source.relation.text);
+    sql_free_source(&source);
     return whole_name(name, false);
+}
+
+void sql_free_source(struct source *source)
+{
+    free(source->schema.text);
+    free(source->relation.text);
 }
 
 void sql_add_name(struct buf *sql, const char *name)
@@ -70,14 +75,19 @@ void sql_add_columns(struct buf *sql, const struct table *table)
     }
 }
 
-void sql_add_table(struct buf *sql, const struct table *table)
+void sql_add_relation(struct buf *sql, const struct table *table)
 {
     if (table->schema) {
         sql_add_name(sql, table->schema);
         buf_add_char(sql, '.');
     }
     sql_add_name(sql, table->relation);
-    buf_add_text(sql, " t");
+}
+
+void sql_add_table(struct buf *sql, const struct table *table)
+{
+    sql_add_relation(sql, table);
+    buf_add_text(sql, " AS t");
 }
 
 void sql_add_order(struct buf *sql, const struct table *table, sql_sortable_fn *sortable)
@@ -90,6 +100,42 @@ void sql_add_order(struct buf *sql, const struct table *table, sql_sortable_fn *
         else
             sortable(sql, &table->columns[keyed ? table->key.at[i] : i]);
     }
+}
+
+void sql_add_definition(struct buf *sql, const struct new_column *column, sql_type_fn *add_type)
+{
+    sql_add_name(sql, column->name);
+    buf_add_char(sql, ' ');
+    add_type(sql, column->type);
+}
+
+void sql_add_definitions(struct buf *sql, const struct new_table *table, sql_type_fn *add_type)
+{
+    for (size_t i = 0; i < table->count; i++) {
+        buf_add_text(sql, i ? ", " : " (");
+        sql_add_definition(sql, &table->columns[i], add_type);
+        buf_add_text(sql, column_list_has(table->key, i) ? " NOT NULL" : "");
+    }
+    for (size_t i = 0; i < table->key->count; i++) {
+        buf_add_text(sql, i ? ", " : ", PRIMARY KEY (");
+        sql_add_name(sql, table->columns[table->key->at[i]].name);
+    }
+    buf_add_text(sql, table->key->count ? "))" : ")");
+}
+
+size_t sql_place_of(const struct write *write, uint16_t column)
+{
+    size_t i = 0;
+    while (i < write->column_count && write->columns[i] != column)
+        i++;
+    assert(i < write->column_count);
+    return i;
+}
+
+bool sql_fail_inexact(const struct column *column, struct str value, struct error *error)
+{
+    return fail(error, ERROR_INVALID_VALUE, "column %s is %s, which cannot hold all of %.*s",
+                column->name, column->store_type, STR_ARG(value));
 }
 
 const struct condition *sql_condition_on(struct conditions conditions, uint16_t column)

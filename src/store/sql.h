@@ -4,8 +4,9 @@
 #include "driver.h"
 
 /* Splits `schema.relation`, where either may be in double quotes. Text that is not of that form,
- * like a literal name, is all relation. The caller frees both texts. */
+ * like a literal name, is all relation. */
 struct source sql_parse_source(const char *name, bool literal);
+void sql_free_source(struct source *source);
 
 /* "name" */
 void sql_add_name(struct buf *sql, const char *name);
@@ -13,13 +14,27 @@ void sql_add_name(struct buf *sql, const char *name);
 void sql_add_column(struct buf *sql, const char *name);
 /* t."a", t."b": every visible column. */
 void sql_add_columns(struct buf *sql, const struct table *table);
-/* "schema"."relation" t */
+/* "schema"."relation" */
+void sql_add_relation(struct buf *sql, const struct table *table);
+/* "schema"."relation" AS t */
 void sql_add_table(struct buf *sql, const struct table *table);
 
 /* Appends an expression of the column that sorts as its values do. */
 typedef void sql_sortable_fn(struct buf *sql, const struct column *column);
 /* The terms of an ORDER BY: the key, else the hidden key, else every column. */
 void sql_add_order(struct buf *sql, const struct table *table, sql_sortable_fn *sortable);
+
+/* Appends the store's name for a type. */
+typedef void sql_type_fn(struct buf *sql, struct column_type type);
+/* "name" type */
+void sql_add_definition(struct buf *sql, const struct new_column *column, sql_type_fn *add_type);
+/* ("a" type NOT NULL, "b" type, PRIMARY KEY ("a")) */
+void sql_add_definitions(struct buf *sql, const struct new_table *table, sql_type_fn *add_type);
+
+/* Where a column of the key is among the write's; for WRITE_MOVE, where its old value is. */
+size_t sql_place_of(const struct write *write, uint16_t column);
+/* Sets ERROR_INVALID_VALUE for a value that the store would round or cut, and is false. */
+bool sql_fail_inexact(const struct column *column, struct str value, struct error *error);
 
 /* The condition on this column, which is among them. */
 const struct condition *sql_condition_on(struct conditions conditions, uint16_t column);

@@ -81,8 +81,7 @@ bool store_describe(struct store *store, const char *const *names, const bool *l
     }
     bool ok = store->driver->describe(store, sources, count, tables, deadline, error);
     for (size_t i = 0; i < count; i++) {
-        free(sources[i].schema.text);
-        free(sources[i].relation.text);
+        sql_free_source(&sources[i]);
         if (!ok && tables[i]) {
             table_unref(tables[i]);
             tables[i] = NULL;
@@ -160,4 +159,32 @@ bool store_poll_writes(struct store *store, bool *written, deadline_t deadline, 
 bool store_execute(struct store *store, const char *sql, deadline_t deadline, struct error *error)
 {
     return store->driver->execute(store, sql, deadline, error);
+}
+
+bool store_create_table(struct store *store, const char *name, const struct new_column *columns,
+                        size_t count, const struct column_list *key, deadline_t deadline,
+                        struct error *error)
+{
+    struct new_table wanted = {sql_parse_source(name, false), columns, count, key};
+    struct table *made = NULL;
+    bool ok = store->driver->create_table(store, &wanted, deadline, error) &&
+              store->driver->describe(store, &wanted.name, 1, &made, deadline, error) &&
+              (made || fail(error, ERROR_INVALID_VALUE,
+                            "%s is the name of something other than a table with columns", name));
+    table_unref(made);
+    sql_free_source(&wanted.name);
+    return ok;
+}
+
+bool store_add_columns(struct store *store, const struct table *table,
+                       const struct new_column *columns, size_t count, deadline_t deadline,
+                       struct error *error)
+{
+    return count == 0 || store->driver->add_columns(store, table, columns, count, deadline, error);
+}
+
+bool store_write(struct store *store, const struct table *table, const struct write *writes,
+                 size_t count, deadline_t deadline, struct error *error)
+{
+    return count == 0 || store->driver->write(store, table, writes, count, deadline, error);
 }

@@ -17,9 +17,9 @@ static const char list_sql[] =
 
 /* Each domain with the type at the bottom of it. */
 #define DOMAINS_SQL                                                                                \
-    "chain(oid, base) AS ("                                                                        \
-    "  SELECT oid, typbasetype FROM pg_type WHERE typtype = 'd'"                                   \
-    "  UNION ALL SELECT chain.oid, t.typbasetype"                                                  \
+    "chain(oid, base, typmod) AS ("                                                                \
+    "  SELECT oid, typbasetype, typtypmod FROM pg_type WHERE typtype = 'd'"                        \
+    "  UNION ALL SELECT chain.oid, t.typbasetype, t.typtypmod"                                     \
     "  FROM chain JOIN pg_type t ON t.oid = chain.base AND t.typtype = 'd'),"                      \
     " domains AS MATERIALIZED ("                                                                   \
     "  SELECT chain.* FROM chain JOIN pg_type t ON t.oid = chain.base AND t.typtype <> 'd')"
@@ -44,6 +44,8 @@ static const char list_sql[] =
     "SELECT json_agg(json_build_object("                                                           \
     "  'number', a.attnum, 'name', a.attname, 'nullable', NOT a.attnotnull,"                       \
     "  'declared', format_type(a.atttypid, a.atttypmod),"                                          \
+    "  'modifier', greatest(a.atttypmod, td.typmod, ed.typmod),"                                   \
+    "  'generated', a.attgenerated <> '', 'identity', a.attidentity = 'a',"                        \
     "  'array', e.oid <> t.oid, 'delimiter', e.typdelim::text,"                                    \
     "  'scalar', CASE WHEN e.typtype = 'b' THEN e.typname ELSE '' END,"                            \
     "  'cast', format_type(e.oid, -1),"                                                            \
@@ -64,6 +66,8 @@ static const char list_sql[] =
 /* Those that can serve any equality, without their INCLUDE columns. */
 #define INDEXES_SQL                                                                                \
     "SELECT json_agg(json_build_object('name', c.relname, 'primary', i.indisprimary,"              \
+    "  'arbiter', i.indimmediate AND (c.relkind = 'I'"                                             \
+    "    OR found.oid NOT IN (SELECT inhparent FROM pg_inherits)),"                                \
     "  'columns', (i.indkey::int2[])[0:i.indnkeyatts - 1]) ORDER BY c.relname)"                    \
     " FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid JOIN pg_am m ON m.oid = c.relam"     \
     " WHERE i.indrelid = found.oid AND i.indisvalid AND i.indpred IS NULL"                         \
@@ -84,7 +88,7 @@ static const char describe_sql[] =
     "WITH RECURSIVE " DOMAINS_SQL ", " FOUND_SQL " SELECT n, oid, nspname, relname, (" COLUMNS_SQL
     "), (" INDEXES_SQL "), (" REPLICATED_SQL ") FROM found";
 
-enum field {
+enum result_field {
     FIELD_POSITION,
     FIELD_OID,
     FIELD_SCHEMA,
@@ -150,12 +154,26 @@ static struct scalar scalar_of(const json_t *facts)
                            .compare_as = flag_at(facts, "ordered") ? NULL : "text"};
 }
 
+/* A numeric's modifier is 4 more than its precision above 16 bits and its scale in the low 11, the
+ * highest of which is a sign. A time's is its places. */
+static int places_of(const json_t *facts, enum type type)
+{
+    int modifier = (int)json_integer_value(json_object_get(facts, "modifier"));
+    if (type == TYPE_DECIMAL && modifier >= 0)
+        return (modifier - 4) & 0x400 ? 0 : (modifier - 4) & 0x3ff;
+    return type == TYPE_TIME || type == TYPE_TIMESTAMP || type == TYPE_TIMESTAMP_TZ ? modifier : -1;
+}
+
 static char *hint_for(const json_t *facts, struct scalar scalar)
 {
     char *cast = xasprintf("%s%s", scalar.compare_as ? scalar.compare_as : text_at(facts, "cast"),
                            flag_at(facts, "array") ? "[]" : "");
     char *hint = pg_hint_write((struct pg_hint){
         .cast_column = scalar.compare_as || flag_at(facts, "wrapped"),
+        .stand_in = scalar.compare_as != NULL,
+        .generated = flag_at(facts, "generated"),
+        .identity = flag_at(facts, "identity"),
+        .places = places_of(facts, scalar.type),
         .delimiter = *text_at(facts, "delimiter"),
         .cast = cast,
     });
@@ -201,13 +219,14 @@ static struct column_list leading_columns(const json_t *numbers, const json_t *c
     return list;
 }
 
-static void set_key(struct table *table, const struct column_list *key)
+static void set_key(struct table *table, const struct column_list *key, bool arbiter)
 {
     table->key = *key;
     for (size_t i = 0; i < key->count; i++) {
         struct column *column = &table->columns[key->at[i]];
         struct pg_hint hint = pg_hint_of(column);
         hint.primary = true;
+        hint.arbiter = arbiter;
         char *text = pg_hint_write(hint);
         free(column->store_hint);
         column->store_hint = text;
@@ -219,7 +238,7 @@ static void add_index(struct table *table, const json_t *facts, const json_t *co
     const json_t *numbers = json_object_get(facts, "columns");
     struct column_list list = leading_columns(numbers, columns);
     if (flag_at(facts, "primary") && list.count == json_array_size(numbers))
-        set_key(table, &list);
+        set_key(table, &list, flag_at(facts, "arbiter"));
     else if (list.count > 0)
         table_add_index(table, text_at(facts, "name"), &list);
 }

@@ -42,4 +42,7 @@ const struct driver postgres_driver = {
     .get = pg_get,
     .scan = pg_scan,
     .execute = execute,
+    .create_table = pg_create_table,
+    .add_columns = pg_add_columns,
+    .write = pg_write,
 };

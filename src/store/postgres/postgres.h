@@ -4,6 +4,9 @@
 #include "../driver.h"
 #include "dimserve/store/postgres/session.h"
 
+/* The first half of our advisory locks' keys: "dims" in ASCII. */
+#define PG_LOCK_CLASS "1684630899"
+
 struct pg_store {
     struct store store;
     struct pg_session session;
@@ -22,3 +25,10 @@ bool pg_get(struct store *store, const struct conditions *wanted, size_t count,
             struct harvest *harvest, deadline_t deadline, struct error *error);
 bool pg_scan(struct store *store, const struct scan *scan, struct harvest *harvest,
              deadline_t deadline, struct error *error);
+bool pg_create_table(struct store *store, const struct new_table *table, deadline_t deadline,
+                     struct error *error);
+bool pg_add_columns(struct store *store, const struct table *table,
+                    const struct new_column *columns, size_t count, deadline_t deadline,
+                    struct error *error);
+bool pg_write(struct store *store, const struct table *table, const struct write *writes,
+              size_t count, deadline_t deadline, struct error *error);

@@ -39,13 +39,9 @@ static const char *write_values(struct buf *array, const struct batch *batch, si
     struct buf value = {0};
     buf_add_char(array, '{');
     for (size_t i = from; i < to; i++) {
-        if (batch->hopeless[i]) {
-            buf_add_text(array, i == from ? "NULL" : ",NULL");
-            continue;
-        }
-        value.len = 0;
-        pg_add_value(&value, column_at(batch, condition), batch->wanted[i].at[condition].value);
-        pg_add_element(array, buf_str(&value));
+        struct str text =
+            batch->hopeless[i] ? (struct str){0} : batch->wanted[i].at[condition].value;
+        pg_add_value_element(array, column_at(batch, condition), text, &value);
     }
     buf_add_char(array, '}');
     buf_free(&value);
@@ -104,14 +100,6 @@ static bool sift(struct batch *batch)
     return true;
 }
 
-static void add_comparable(struct buf *sql, const struct column *column)
-{
-    struct pg_hint hint = pg_hint_of(column);
-    sql_add_column(sql, column->name);
-    if (hint.cast_column)
-        buf_printf(sql, "::%s", hint.cast);
-}
-
 /* Whether the conditions name every one of these columns. */
 static bool covers(struct conditions conditions, const struct column_list *columns)
 {
@@ -157,7 +145,7 @@ static void add_matches(struct buf *sql, const struct batch *batch)
     for (size_t c = 0; c < batch->wanted[0].count; c++) {
         const struct column *column = column_at(batch, c);
         buf_add_text(sql, c ? " AND " : "");
-        add_comparable(sql, column);
+        pg_add_comparable(sql, column);
         buf_printf(sql, " = w.v%zu::%s", c, pg_hint_of(column).cast);
     }
 }
@@ -176,7 +164,7 @@ static void write_probes(struct buf *sql, const struct batch *batch)
     add_matches(sql, batch);
     if (!covers_primary_key(table, batch->wanted[0])) {
         buf_add_text(sql, " ORDER BY ");
-        sql_add_order(sql, table, add_comparable);
+        sql_add_order(sql, table, pg_add_comparable);
     }
     buf_add_text(sql, " LIMIT 1) found");
 }
@@ -193,7 +181,7 @@ static void write_join(struct buf *sql, const struct batch *batch)
     buf_add_text(sql, " ON ");
     add_matches(sql, batch);
     buf_add_text(sql, " ORDER BY w.n, ");
-    sql_add_order(sql, table, add_comparable);
+    sql_add_order(sql, table, pg_add_comparable);
 }
 
 static bool take_numbered_row(void *context, const PGresult *row, struct error *error)
@@ -254,7 +242,7 @@ static void add_parameter(struct page *page, const struct column *column, struct
 static void add_after(struct page *page, const struct table *table, struct conditions after)
 {
     buf_add_text(&page->sql, " AND (");
-    sql_add_order(&page->sql, table, add_comparable);
+    sql_add_order(&page->sql, table, pg_add_comparable);
     for (size_t i = 0; i < table->key.count; i++) {
         uint16_t at = table->key.at[i];
         buf_add_text(&page->sql, i ? ", " : ") > (");
@@ -274,14 +262,14 @@ static void write_page(struct page *page, const struct table *table, const struc
     for (size_t c = 0; c < scan->where.count; c++) {
         const struct column *column = &table->columns[scan->where.at[c].column];
         buf_add_text(sql, " AND ");
-        add_comparable(sql, column);
+        pg_add_comparable(sql, column);
         buf_add_text(sql, " = ");
         add_parameter(page, column, scan->where.at[c].value);
     }
     if (scan->after.count)
         add_after(page, table, scan->after);
     buf_add_text(sql, " ORDER BY ");
-    sql_add_order(sql, table, add_comparable);
+    sql_add_order(sql, table, pg_add_comparable);
     buf_printf(sql, " LIMIT %zu OFFSET %zu", scan->limit, size_min(scan->offset, INT64_MAX));
 }
 

@@ -28,6 +28,7 @@ struct trip {
     struct error *error;
     bool sent_settings;
     bool sent_prepare;
+    bool writes;
     bool refused; /* the server answered with an error, which is in `error` */
     size_t rows;
 };
@@ -100,6 +101,39 @@ static bool send_all(struct trip *trip)
     return pg_flush(conn, trip->deadline, trip->error);
 }
 
+/* The SQLSTATEs, or their classes, with which the same write would fail again. */
+static const char *const lasting_states[] = {
+    "0A",    /* not supported, such as setting a view's computed column */
+    "21",    /* two rows that are one to the table */
+    "22",    /* a bad value */
+    "23",    /* a constraint */
+    "27",    /* a trigger changed the row meanwhile */
+    "42601", /* an empty name, or a bad value of a type such as tsquery */
+    "42701", /* a column named twice, or as a system column is */
+    "42710", /* a table named as a type is */
+    "42809", /* the wrong kind of relation */
+    "428C9", /* a generated column behind a view */
+    "44",    /* a view's CHECK OPTION */
+    "54",    /* too many columns, or a row or an index entry too big */
+    "P0",    /* PL/pgSQL's own */
+};
+
+static enum error_kind kind_of_refusal(const struct trip *trip, const PGresult *result)
+{
+    struct str sqlstate = str_of(trip->session->sqlstate);
+    if (str_equal(sqlstate, STR("57014")))
+        return ERROR_TIMEOUT;
+    if (!trip->writes)
+        return ERROR_FAILED;
+    for (size_t i = 0; i < ARRAY_LEN(lasting_states); i++)
+        if (str_starts_with(sqlstate, str_of(lasting_states[i])))
+            return ERROR_INVALID_VALUE;
+    /* RAISE can give any SQLSTATE. With one of class 40 it asks for another try. */
+    const char *origin = PQresultErrorField(result, PG_DIAG_SOURCE_FUNCTION);
+    bool raised = origin && strcmp(origin, "exec_stmt_raise") == 0;
+    return raised && !str_starts_with(sqlstate, STR("40")) ? ERROR_INVALID_VALUE : ERROR_FAILED;
+}
+
 /* False if the error also ends the connection. */
 static bool take_error(struct trip *trip, const PGresult *result)
 {
@@ -112,8 +146,7 @@ static bool take_error(struct trip *trip, const PGresult *result)
     if (!severity || strcmp(severity, "ERROR") != 0)
         return fail(trip->error, ERROR_UNREACHABLE, "PostgreSQL ended the connection: %s", message);
     snprintf(trip->session->sqlstate, sizeof trip->session->sqlstate, "%s", sqlstate);
-    error_set(trip->error, strcmp(sqlstate, "57014") == 0 ? ERROR_TIMEOUT : ERROR_FAILED,
-              "PostgreSQL says: %s", message);
+    error_set(trip->error, kind_of_refusal(trip, result), "PostgreSQL says: %s", message);
     trip->refused = true;
     return true;
 }
@@ -197,13 +230,17 @@ static bool conclude(struct trip *trip, bool ended)
     return ended && !trip->refused;
 }
 
-static bool travel(struct trip *trip)
+static bool set_out(struct trip *trip)
 {
     trip->session->sqlstate[0] = '\0';
     if (clock_now() >= trip->deadline)
         return fail(trip->error, ERROR_TIMEOUT, "no time was left to ask PostgreSQL");
-    return ensure_connected(trip->session, trip->deadline, trip->error) &&
-           conclude(trip, send_all(trip) && receive_all(trip));
+    return ensure_connected(trip->session, trip->deadline, trip->error);
+}
+
+static bool travel(struct trip *trip)
+{
+    return set_out(trip) && conclude(trip, send_all(trip) && receive_all(trip));
 }
 
 bool pg_run(struct pg_session *session, const struct pg_statement *statement, deadline_t deadline,
@@ -222,6 +259,15 @@ bool pg_run(struct pg_session *session, const struct pg_statement *statement, de
     return travel(&second);
 }
 
+/* Several statements without values. */
+static bool run_simply(struct trip *trip, const char *sql)
+{
+    PGconn *conn = trip->session->conn;
+    return conclude(trip, (PQsendQuery(conn, sql) || pg_fail_lost(conn, trip->error)) &&
+                              pg_flush(conn, trip->deadline, trip->error) &&
+                              receive(trip, take_result));
+}
+
 bool pg_run_script(struct pg_session *session, const char *sql, deadline_t deadline,
                    struct error *error)
 {
@@ -232,8 +278,62 @@ bool pg_run_script(struct pg_session *session, const char *sql, deadline_t deadl
     struct trip trip = {session, &probe, deadline, error};
     char *script =
         xasprintf("SET LOCAL statement_timeout = '%ds'; %s", limit_seconds(deadline), sql);
-    bool sent = PQsendQuery(session->conn, script) || pg_fail_lost(session->conn, error);
+    bool ok = run_simply(&trip, script);
     free(script);
-    return conclude(&trip, sent && pg_flush(session->conn, deadline, error) &&
-                               receive(&trip, take_result));
+    return ok;
+}
+
+static bool queue(PGconn *conn, const struct pg_statement *statements, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!PQsendQueryParams(conn, statements[i].sql, statements[i].value_count, NULL,
+                               statements[i].values, NULL, NULL, 0))
+            return false;
+    return true;
+}
+
+/* Whatever the role's isolation level, a statement that follows a lock must see what its last
+ * holder wrote. The idle limit frees our locks should we freeze before the COMMIT. */
+static bool exchange_writes(struct trip *trip, size_t count)
+{
+    PGconn *conn = trip->session->conn;
+    char limit[16];
+    snprintf(limit, sizeof limit, "%ds", limit_seconds(trip->deadline));
+    const char *values[] = {limit, "true"};
+    const struct pg_statement opening[] = {
+        {"BEGIN ISOLATION LEVEL READ COMMITTED"},
+        {settings_sql, values, 2},
+        {"SELECT set_config('idle_in_transaction_session_timeout', $1, $2)", values, 2},
+    };
+    if (!PQenterPipelineMode(conn) || !queue(conn, opening, ARRAY_LEN(opening)) ||
+        !queue(conn, trip->statement, count) || !PQpipelineSync(conn))
+        return pg_fail_lost(conn, trip->error);
+    bool ok = pg_flush(conn, trip->deadline, trip->error);
+    for (size_t i = 0; ok && i < ARRAY_LEN(opening) + count; i++)
+        ok = receive(trip, take_result);
+    return ok && receive_sync(trip);
+}
+
+static bool begin_writes(struct trip *trip, size_t count)
+{
+    return set_out(trip) && conclude(trip, exchange_writes(trip, count));
+}
+
+/* COMMIT waits for the others' answers. Sent with them, it would let a write that we had given up
+ * on take effect after later ones. That also makes them safe to send twice. */
+bool pg_run_writes(struct pg_session *session, const struct pg_statement *statements, size_t count,
+                   deadline_t deadline, struct error *error)
+{
+    bool was_connected = session->conn != NULL;
+    struct trip trip = {session, statements, deadline, error, .writes = true};
+    struct trip ending = trip;
+    if (begin_writes(&trip, count) ||
+        (was_connected && !trip.refused && error->kind == ERROR_UNREACHABLE &&
+         begin_writes(&trip, count)))
+        return run_simply(&ending, "COMMIT");
+    struct error ignored;
+    ending.error = &ignored;
+    if (session->conn && trip.refused)
+        run_simply(&ending, "ROLLBACK");
+    return false;
 }

@@ -10,14 +10,35 @@
 
 char *pg_hint_write(struct pg_hint hint)
 {
-    return xasprintf("%c%c%c%s", hint.primary ? 'p' : '-', hint.cast_column ? 'c' : '-',
-                     hint.delimiter, hint.cast);
+    return xasprintf("%d%d%d%d%d%d%c%d:%s", hint.primary, hint.cast_column, hint.stand_in,
+                     hint.arbiter, hint.generated, hint.identity, hint.delimiter, hint.places,
+                     hint.cast);
 }
 
 struct pg_hint pg_hint_of(const struct column *column)
 {
     const char *text = column->store_hint;
-    return (struct pg_hint){text[0] == 'p', text[1] == 'c', text[2], text + 3};
+    char *colon;
+    int places = (int)strtol(text + 7, &colon, 10);
+    return (struct pg_hint){
+        .primary = text[0] == '1',
+        .cast_column = text[1] == '1',
+        .stand_in = text[2] == '1',
+        .arbiter = text[3] == '1',
+        .generated = text[4] == '1',
+        .identity = text[5] == '1',
+        .delimiter = text[6],
+        .places = places,
+        .cast = colon + 1,
+    };
+}
+
+void pg_add_comparable(struct buf *sql, const struct column *column)
+{
+    struct pg_hint hint = pg_hint_of(column);
+    sql_add_column(sql, column->name);
+    if (hint.cast_column)
+        buf_printf(sql, "::%s", hint.cast);
 }
 
 bool pg_can_hold(const struct column *column, struct str value)
@@ -31,6 +52,31 @@ bool pg_can_hold(const struct column *column, struct str value)
     struct str fraction = str_skip(value, (size_t)(point + 1 - value.data));
     return fraction.len <= FRACTION_DIGITS || fraction.data[FRACTION_DIGITS] < '0' ||
            fraction.data[FRACTION_DIGITS] > '9';
+}
+
+/* Whether a number or a time in the text, which may be an array of them, needs more places. */
+static bool exceeds_places(struct str text, int places)
+{
+    int place = 0; /* of the next digit; 0 outside a fraction */
+    for (size_t i = 0; i < text.len; i++) {
+        char c = text.data[i];
+        if (c == '-' && i > 0 && (text.data[i - 1] == 'e' || text.data[i - 1] == 'E'))
+            return true;
+        if (c < '0' || c > '9')
+            place = c == '.';
+        else if (place > 0 && place++ > places && c != '0')
+            return true;
+    }
+    return false;
+}
+
+bool pg_keeps_whole(const struct column *column, struct str value)
+{
+    if (column->type == TYPE_TEXT)
+        return (value.len <= PG_NAME_BYTES || strcmp(column->store_type, "name") != 0) &&
+               (value.len <= 1 || strcmp(column->store_type, "\"char\"") != 0);
+    int places = pg_hint_of(column).places;
+    return places < 0 || !exceeds_places(value, places);
 }
 
 static void begin_element(struct buf *array)
@@ -149,6 +195,19 @@ void pg_add_value(struct buf *out, const struct column *column, struct str value
         add_array(out, column, value);
     else
         buf_add_str(out, value);
+}
+
+void pg_add_value_element(struct buf *array, const struct column *column, struct str value,
+                          struct buf *scratch)
+{
+    if (!value.data) {
+        begin_element(array);
+        buf_add_text(array, "NULL");
+        return;
+    }
+    scratch->len = 0;
+    pg_add_value(scratch, column, value);
+    pg_add_element(array, buf_str(scratch));
 }
 
 /* The text ends in a NUL. */

@@ -4,6 +4,7 @@
 
 #include "../sql.h"
 #include "sqlite.h"
+#include "values.h"
 
 #define RELATIONS_SQL                                                                              \
     "SELECT name FROM sqlite_schema WHERE type IN ('table', 'view')"                               \
@@ -14,6 +15,7 @@ static const struct {
     const char *word;
     enum type type;
 } words[] = {
+    {LITE_DECIMAL_TEXT, TYPE_DECIMAL},
     {"BOOL", TYPE_BOOLEAN},
     {"UUID", TYPE_UUID},
     {"JSON", TYPE_JSON},
@@ -97,8 +99,8 @@ static void add_column(struct table *table, sqlite3_stmt *select, int field)
     enum type type = type_of(declared ? declared : "");
     struct column *column = table_add_column(table, sqlite3_column_name(select, field),
                                              declared ? declared : "ANY", type);
-    column->min = INT64_MIN;
-    column->max = INT64_MAX;
+    if (strcasecmp(column->store_type, LITE_UINT64) == 0)
+        column->max = UINT64_MAX;
     column->nullable = !required || strcmp(origin, table->relation) != 0;
     column->exact = type != TYPE_OTHER && type != TYPE_JSON &&
                     (type != TYPE_TEXT || (collation && strcasecmp(collation, "BINARY") == 0));
@@ -176,6 +178,14 @@ static bool add_indexes(struct lite_store *self, struct table *table, struct err
     return ok;
 }
 
+static void take_generated(void *context, sqlite3_stmt *row)
+{
+    struct table *table = context;
+    int at = table_find_column(table, str_of(text_at(row, 0)));
+    if (at >= 0)
+        table->columns[at].store_hint = xstrdup("generated");
+}
+
 /* SQLite itself ignores the case of ASCII letters, in quotes too; an exact match wins. */
 static const char *find_relation(const struct name_list *relations, const struct source *source)
 {
@@ -201,7 +211,9 @@ static bool describe_one(struct lite_store *self, const char *relation, struct t
         return ok;
     }
     *described = table;
-    return add_key(self, table, error) && add_indexes(self, table, error);
+    return add_key(self, table, error) && add_indexes(self, table, error) &&
+           each_row(self, "SELECT name FROM pragma_table_xinfo(?) WHERE hidden > 1", relation,
+                    take_generated, table, error);
 }
 
 bool lite_describe(struct store *store, const struct source *sources, size_t count,

@@ -40,6 +40,16 @@ static const struct comparison {
     [TYPE_OTHER] = {"# IN (?, " AS_NUMBER ")", NULL, NULL, AS_NUMBER},
 };
 
+/* Trailing zeros put a decimal's text just after its canonical one. */
+static const struct comparison decimal_text = {
+    "# >= ? AND # < ? || iif(instr(?, '.'), '1', '.1') AND @ = ?", NULL,
+    "@ COLLATE dimserve_decimal"};
+
+static const struct comparison *comparison_of(const struct column *column)
+{
+    return lite_is_decimal_text(column) ? &decimal_text : &comparisons[column->type];
+}
+
 static void expand(struct buf *sql, const char *pattern, const struct column *column,
                    size_t parameter)
 {
@@ -60,19 +70,24 @@ static void expand(struct buf *sql, const char *pattern, const struct column *co
 
 static void add_sortable(struct buf *sql, const struct column *column)
 {
-    const char *sorted = comparisons[column->type].sorted;
+    const char *sorted = comparison_of(column)->sorted;
     expand(sql, sorted ? sorted : "#", column, 0);
+}
+
+void lite_add_equality(struct buf *sql, const struct column *column, size_t parameter,
+                       bool usual_only)
+{
+    const struct comparison *comparison = comparison_of(column);
+    const char *equal = usual_only && comparison->usual ? comparison->usual : comparison->equal;
+    expand(sql, equal ? equal : "# = ?", column, parameter);
 }
 
 static void add_equalities(struct buf *sql, const struct table *table, struct conditions where,
                            bool usual_only)
 {
     for (size_t c = 0; c < where.count; c++) {
-        const struct column *column = &table->columns[where.at[c].column];
-        const struct comparison *comparison = &comparisons[column->type];
-        const char *equal = usual_only && comparison->usual ? comparison->usual : comparison->equal;
         buf_add_text(sql, " AND ");
-        expand(sql, equal ? equal : "# = ?", column, c + 1);
+        lite_add_equality(sql, &table->columns[where.at[c].column], c + 1, usual_only);
     }
 }
 
@@ -83,7 +98,7 @@ static void add_after(struct buf *sql, const struct table *table, const struct s
     sql_add_order(sql, table, add_sortable);
     for (size_t i = 0; i < table->key.count; i++) {
         const struct column *column = &table->columns[table->key.at[i]];
-        const char *follows = comparisons[column->type].follows;
+        const char *follows = comparison_of(column)->follows;
         size_t place = (size_t)(sql_condition_on(scan->after, table->key.at[i]) - scan->after.at);
         buf_add_text(sql, i ? ", " : ") > (");
         expand(sql, follows ? follows : "?", column, scan->where.count + place + 1);

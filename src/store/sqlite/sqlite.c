@@ -9,10 +9,21 @@
 #define BUSY_PAUSE (2 * MSEC)
 #define STEPS_BETWEEN_CLOCK_READS 1000
 
+/* Whether the same write would fail again. SQLITE_ERROR covers both a name or a view that will
+ * never do and a table or column that has gone, and only the words tell which. */
+static bool refusal_lasts(int code, const char *reason)
+{
+    if (code == SQLITE_ERROR)
+        return !str_starts_with(str_of(reason), STR("no such ")) &&
+               !strstr(reason, " has no column named ");
+    return code == SQLITE_CONSTRAINT || code == SQLITE_MISMATCH || code == SQLITE_TOOBIG;
+}
+
 static bool fail_with_reason(const struct lite_store *self, struct error *error)
 {
     const char *reason = sqlite3_errmsg(self->db);
-    switch (sqlite3_errcode(self->db)) {
+    int code = sqlite3_errcode(self->db);
+    switch (code) {
     case SQLITE_BUSY:
         return fail(error, ERROR_TIMEOUT, "another program keeps %s locked", self->path);
     case SQLITE_INTERRUPT:
@@ -26,7 +37,10 @@ static bool fail_with_reason(const struct lite_store *self, struct error *error)
         return fail(error, ERROR_DENIED, "%s is not an SQLite database; name another file",
                     self->path);
     default:
-        return fail(error, ERROR_FAILED, "SQLite says: %s", reason);
+        return fail(error,
+                    self->writing && refusal_lasts(code, reason) ? ERROR_INVALID_VALUE
+                                                                 : ERROR_FAILED,
+                    "SQLite says: %s", reason);
     }
 }
 
@@ -131,10 +145,35 @@ bool lite_end(struct lite_store *self, bool ok)
 {
     struct error ignored;
     self->deadline = NEVER;
+    self->writing = false;
     /* A transaction left open would hide every later write; closing ends it for certain. */
     if (!sqlite3_get_autocommit(self->db) && !run(self, "ROLLBACK", &ignored))
         close_file(self);
     return ok;
+}
+
+/* A transaction that has read cannot wait to write, so this one is begun anew as a writer. */
+struct lite_store *lite_begin_writing(struct store *store, deadline_t deadline, struct error *error)
+{
+    struct lite_store *self = lite_begin(store, deadline, error);
+    if (!self)
+        return NULL;
+    self->writing = run(self, "ROLLBACK", error) && run(self, "BEGIN IMMEDIATE", error);
+    if (self->writing)
+        return self;
+    lite_end(self, false);
+    return NULL;
+}
+
+bool lite_end_writing(struct lite_store *self, bool ok, struct error *error)
+{
+    return lite_end(self, ok && run(self, "COMMIT", error));
+}
+
+bool lite_run_script(struct lite_store *self, const char *sql, struct error *error)
+{
+    return sqlite3_exec(self->db, sql, NULL, NULL, NULL) == SQLITE_OK ||
+           fail_with_reason(self, error);
 }
 
 static bool ping(struct store *store, deadline_t deadline, struct error *error)
@@ -166,17 +205,13 @@ static bool poll_writes(struct store *store, bool *written, deadline_t deadline,
     return true;
 }
 
-/* A transaction that has read cannot wait to write, so this one is begun as a writer. */
 static bool execute(struct store *store, const char *sql, deadline_t deadline, struct error *error)
 {
-    struct lite_store *self = lite_begin(store, deadline, error);
+    struct lite_store *self = lite_begin_writing(store, deadline, error);
     if (!self)
         return false;
-    bool ok = run(self, "ROLLBACK", error) && run(self, "BEGIN IMMEDIATE", error) &&
-              (sqlite3_exec(self->db, sql, NULL, NULL, NULL) == SQLITE_OK ||
-               fail_with_reason(self, error)) &&
-              run(self, "COMMIT", error);
-    return lite_end(self, ok);
+    self->writing = false; /* no user's value is in it */
+    return lite_end_writing(self, lite_run_script(self, sql, error), error);
 }
 
 static struct store *create(const char *url, struct error *error)
@@ -216,4 +251,7 @@ const struct driver sqlite_driver = {
     .scan = lite_scan,
     .poll_writes = poll_writes,
     .execute = execute,
+    .create_table = lite_create_table,
+    .add_columns = lite_add_columns,
+    .write = lite_write,
 };

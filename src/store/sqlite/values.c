@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <float.h>
+#include <inttypes.h>
 #include <math.h>
 #include <nettle/base16.h>
 #include <stdio.h>
@@ -12,6 +13,17 @@
 
 #define UUID_BYTES 16
 #define MAX_SCALE 1000
+#define UINT64_DIGITS 20
+
+bool lite_is_decimal_text(const struct column *column)
+{
+    return column->type == TYPE_DECIMAL && strcasestr(column->store_type, LITE_DECIMAL_TEXT);
+}
+
+static bool is_uint64(const struct column *column)
+{
+    return column->type == TYPE_INTEGER && column->max == UINT64_MAX;
+}
 
 static struct str text_of(sqlite3_value *value)
 {
@@ -80,10 +92,38 @@ static void uuid_bytes(sqlite3_context *call, UNUSED int count, sqlite3_value **
     sqlite3_result_blob(call, bytes, (int)len, SQLITE_TRANSIENT);
 }
 
+/* NaN sorts last, as in PostgreSQL. */
+static double magnitude_of(const char *text)
+{
+    double number = strtod(text, NULL);
+    return isnan(number) ? INFINITY : number;
+}
+
+/* Digits decide between numbers too close for a double. One may have a digit more before its point:
+ * 99.999... and 100. */
+static int compare_decimals(UNUSED void *context, int a_len, const void *a_bytes, int b_len,
+                            const void *b_bytes)
+{
+    char *a = xstrndup(a_bytes, (size_t)a_len);
+    char *b = xstrndup(b_bytes, (size_t)b_len);
+    double x = magnitude_of(a);
+    double y = magnitude_of(b);
+    int order = (x > y) - (x < y);
+    if (order == 0) {
+        int longer = isinf(x) ? 0 : (int)strcspn(a, ".") - (int)strcspn(b, ".");
+        order = (longer ? longer : strcmp(a, b)) * (x < 0 ? -1 : 1);
+    }
+    free(a);
+    free(b);
+    return order;
+}
+
 bool lite_add_functions(sqlite3 *db)
 {
     int flags = SQLITE_UTF8 | SQLITE_DETERMINISTIC | SQLITE_DIRECTONLY;
-    return sqlite3_create_function(db, "dimserve_canonical", 2, flags, NULL, canonical, NULL,
+    return sqlite3_create_collation(db, "dimserve_decimal", SQLITE_UTF8, NULL, compare_decimals) ==
+               SQLITE_OK &&
+           sqlite3_create_function(db, "dimserve_canonical", 2, flags, NULL, canonical, NULL,
                                    NULL) == SQLITE_OK &&
            sqlite3_create_function(db, "dimserve_uuid_bytes", 1, flags, NULL, uuid_bytes, NULL,
                                    NULL) == SQLITE_OK;
@@ -121,12 +161,26 @@ static bool bind_decimal(sqlite3_stmt *statement, int parameter, const char *tex
     return sqlite3_bind_double(statement, parameter, number) == SQLITE_OK && same;
 }
 
-static bool bind_number(sqlite3_stmt *statement, int parameter, enum type type, struct str value)
+static bool bind_uint64(sqlite3_stmt *statement, int parameter, const char *text)
+{
+    uint64_t number = strtoull(text, NULL, 10);
+    if (*text == '-' || number <= INT64_MAX)
+        return bind_decimal(statement, parameter, text);
+    char digits[UINT64_DIGITS + 1];
+    snprintf(digits, sizeof digits, "%0*" PRIu64, UINT64_DIGITS, number);
+    return sqlite3_bind_blob(statement, parameter, digits, UINT64_DIGITS, SQLITE_TRANSIENT) ==
+           SQLITE_OK;
+}
+
+static bool bind_number(sqlite3_stmt *statement, int parameter, const struct column *column,
+                        struct str value)
 {
     char *text = xstrndup(value.data, value.len);
-    bool ok = type == TYPE_FLOAT64
-                  ? sqlite3_bind_double(statement, parameter, strtod(text, NULL)) == SQLITE_OK
-                  : bind_decimal(statement, parameter, text);
+    bool ok;
+    if (column->type == TYPE_FLOAT64)
+        ok = sqlite3_bind_double(statement, parameter, strtod(text, NULL)) == SQLITE_OK;
+    else
+        ok = (is_uint64(column) ? bind_uint64 : bind_decimal)(statement, parameter, text);
     free(text);
     return ok;
 }
@@ -147,12 +201,36 @@ bool lite_bind(sqlite3_stmt *statement, int parameter, const struct column *colu
     enum type type = column->type;
     /* SQLite has no NaN, and keeps the word as text. */
     if ((type == TYPE_INTEGER || type == TYPE_DECIMAL || type == TYPE_FLOAT64) &&
-        !str_equal(value, STR("NaN")))
-        return bind_number(statement, parameter, type, value);
+        !str_equal(value, STR("NaN")) && !lite_is_decimal_text(column))
+        return bind_number(statement, parameter, column, value);
     if (type == TYPE_BINARY)
         return bind_binary(statement, parameter, value);
     return sqlite3_bind_text64(statement, parameter, value.len ? value.data : "", value.len,
                                SQLITE_TRANSIENT, SQLITE_UTF8) == SQLITE_OK;
+}
+
+bool lite_bind_to_find(sqlite3_stmt *statement, int parameter, const struct column *column,
+                       struct str value)
+{
+    if (!value.data)
+        return sqlite3_bind_null(statement, parameter) == SQLITE_OK;
+    if (column->type != TYPE_DECIMAL)
+        return lite_bind(statement, parameter, column, value);
+    struct buf plain = {0};
+    bool ok = add_canonical(&plain, TYPE_DECIMAL, value) &&
+              lite_bind(statement, parameter, column, buf_str(&plain));
+    buf_free(&plain);
+    return ok;
+}
+
+bool lite_bind_to_store(sqlite3_stmt *statement, int parameter, const struct column *column,
+                        struct str value)
+{
+    if (value.data && column->type == TYPE_BOOLEAN)
+        return sqlite3_bind_int(statement, parameter, str_equal(value, STR("true"))) == SQLITE_OK;
+    if (value.data && lite_is_decimal_text(column))
+        return lite_bind(statement, parameter, column, value);
+    return lite_bind_to_find(statement, parameter, column, value);
 }
 
 /* Gives 19.9 the second place of DECIMAL(10,2). SQLite keeps further places, and so do we. */
@@ -160,7 +238,7 @@ static void pad_to_scale(struct buf *number, const struct column *column)
 {
     const char *comma = strchr(column->store_type, ',');
     size_t scale = comma ? strtoul(comma + 1, NULL, 10) : 0;
-    if (scale == 0 || scale > MAX_SCALE || strchr(buf_text(number), 'I'))
+    if (scale == 0 || scale > MAX_SCALE || strpbrk(buf_text(number), "INe"))
         return;
     if (!strchr(buf_text(number), '.'))
         buf_add_char(number, '.');
@@ -183,6 +261,23 @@ static void read_number(struct row_builder *builder, const struct column *column
         row_add_number(builder, buf_str(text));
 }
 
+/* Adds the number that one of our own two types keeps as a blob or as text, if it is one. */
+static bool add_long_number(struct buf *out, const struct column *column, sqlite3_value *value)
+{
+    int stored = sqlite3_value_type(value);
+    if (stored == SQLITE_BLOB && is_uint64(column) && sqlite3_value_bytes(value) == UINT64_DIGITS)
+        return value_canonical(column, bytes_of(value), out) == VALUE_OK;
+    if (stored != SQLITE_TEXT || !lite_is_decimal_text(column) ||
+        !add_canonical(out, TYPE_DECIMAL, text_of(value)))
+        return false;
+    if (str_starts_with(text_of(value), buf_str(out))) {
+        out->len = 0; /* as it was written, with its trailing zeros */
+        buf_add_str(out, text_of(value));
+    }
+    pad_to_scale(out, column);
+    return true;
+}
+
 static void read_value(struct row_builder *builder, const struct column *column,
                        sqlite3_value *value, struct buf *scratch)
 {
@@ -192,7 +287,8 @@ static void read_value(struct row_builder *builder, const struct column *column,
         row_add_null(builder);
     else if (stored == SQLITE_INTEGER || stored == SQLITE_FLOAT)
         read_number(builder, column, value, scratch);
-    else if (add_uuid_digits(scratch, column->type, value))
+    else if (add_uuid_digits(scratch, column->type, value) ||
+             add_long_number(scratch, column, value))
         row_add_text(builder, buf_str(scratch));
     else if (stored == SQLITE_BLOB || column->type == TYPE_BINARY)
         row_add_bytes(builder, bytes_of(value));

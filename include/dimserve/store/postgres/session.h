@@ -31,4 +31,8 @@ MUST_CHECK bool pg_run(struct pg_session *session, const struct pg_statement *st
 /* Several statements without values, as one transaction. */
 MUST_CHECK bool pg_run_script(struct pg_session *session, const char *sql, deadline_t deadline,
                               struct error *error);
+/* Statements that write, as one transaction in two round trips. Their rows are ignored. Fails with
+ * ERROR_INVALID_VALUE where PostgreSQL will never take their values or names. */
+MUST_CHECK bool pg_run_writes(struct pg_session *session, const struct pg_statement *statements,
+                              size_t count, deadline_t deadline, struct error *error);
 void pg_disconnect(struct pg_session *session);

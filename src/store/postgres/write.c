@@ -1,0 +1,361 @@
+/* Writing rows. A statement takes many, bound as an array for each column, and calls them
+ * w(v0, v1, ..., n). A value is cast only to a type without a length or a scale; assigning it then
+ * refuses what a cast would cut. */
+#include <stdlib.h>
+
+#include "../sql.h"
+#include "postgres.h"
+#include "values.h"
+
+/* Few enough that PostgreSQL always hashes the NOT IN of an upsert. */
+#define MAX_STATEMENT_ROWS 10000
+
+/* The transaction as it is put together. */
+struct script {
+    const struct table *table;
+    bool primary; /* the table's key is its primary key */
+    bool arbiter; /* and ON CONFLICT can rely on it */
+    bool exact;
+    struct arena arena; /* the statements' texts and values */
+    struct buf statements;
+    struct buf sql;
+    const struct write *write;
+    const char **arrays; /* the values of those of its rows that are in hand */
+};
+
+static const struct column *column_at(const struct script *script, size_t place)
+{
+    return &script->table->columns[script->write->columns[place]];
+}
+
+static const struct column *key_column(const struct script *script, size_t i)
+{
+    return &script->table->columns[script->table->key.at[i]];
+}
+
+static void add(struct script *script, const char *text)
+{
+    buf_add_text(&script->sql, text);
+}
+
+static void add_table(struct script *script, const char *verb)
+{
+    add(script, verb);
+    sql_add_table(&script->sql, script->table);
+}
+
+/* Moves the buffer's text to the arena. */
+static const char *keep(struct script *script, struct buf *text)
+{
+    buf_add_char(text, '\0');
+    const char *kept = arena_copy(&script->arena, buf_str(text)).data;
+    text->len = 0;
+    return kept;
+}
+
+static void end_statement(struct script *script, const char *const *values, size_t count)
+{
+    struct pg_statement statement = {keep(script, &script->sql), values, (int)count};
+    buf_add(&script->statements, &statement, sizeof statement);
+}
+
+static void end_with_rows(struct script *script)
+{
+    end_statement(script, script->arrays, script->write->column_count);
+}
+
+/* Arrays cannot nest, so those travel as text. With its length hidden in a subquery, a list leads
+ * the planner to search the key's index for each row and not to scan the table for each batch. */
+static void add_rows(struct script *script)
+{
+    size_t count = script->write->column_count;
+    add(script, "WITH w AS (SELECT * FROM unnest(");
+    for (size_t i = 0; i < count; i++) {
+        struct pg_hint hint = pg_hint_of(column_at(script, i));
+        bool as_text = hint.stand_in || column_at(script, i)->type == TYPE_ARRAY;
+        buf_printf(&script->sql, "%s(%s$%zu::%s[])", i ? ", " : "",
+                   script->primary ? "SELECT " : "", i + 1, as_text ? "text" : hint.cast);
+    }
+    add(script, ") WITH ORDINALITY w(");
+    for (size_t i = 0; i < count; i++)
+        buf_printf(&script->sql, "v%zu, ", i);
+    add(script, "n))");
+}
+
+static void add_value(struct script *script, size_t place)
+{
+    const struct column *column = column_at(script, place);
+    struct pg_hint hint = pg_hint_of(column);
+    buf_printf(&script->sql, "w.v%zu::%s", place, hint.stand_in ? column->store_type : hint.cast);
+}
+
+/* That t has the key which is in w, `shift` columns after its first mention. */
+static void add_match(struct script *script, size_t shift)
+{
+    const struct column_list *key = &script->table->key;
+    for (size_t i = 0; i < key->count; i++) {
+        add(script, i ? " AND " : "");
+        pg_add_comparable(&script->sql, key_column(script, i));
+        buf_printf(&script->sql, " = w.v%zu::%s", sql_place_of(script->write, key->at[i]) + shift,
+                   pg_hint_of(key_column(script, i)).cast);
+    }
+}
+
+/* An inexact key is set too, as it may have come in a new spelling. */
+static bool is_updated(const struct script *script, size_t place)
+{
+    const struct column *column = column_at(script, place);
+    struct pg_hint hint = pg_hint_of(column);
+    return !hint.generated && !hint.identity &&
+           !(column->exact && column_list_has(&script->table->key, script->write->columns[place]));
+}
+
+static bool updates_any(const struct script *script)
+{
+    for (size_t i = 0; i < script->write->column_count; i++)
+        if (is_updated(script, i))
+            return true;
+    return false;
+}
+
+static void add_assignments(struct script *script, bool on_conflict)
+{
+    const char *separator = " SET ";
+    for (size_t i = 0; i < script->write->column_count; i++) {
+        if (!is_updated(script, i))
+            continue;
+        add(script, separator);
+        separator = ", ";
+        sql_add_name(&script->sql, column_at(script, i)->name);
+        add(script, on_conflict ? " = excluded." : " = ");
+        if (on_conflict)
+            sql_add_name(&script->sql, column_at(script, i)->name);
+        else
+            add_value(script, i);
+    }
+}
+
+/* Inserts the columns that are in w from `first` on. With `from_old`, those of a row `old` too. */
+static void add_insert(struct script *script, size_t first, bool from_old)
+{
+    const struct table *table = script->table;
+    size_t *places = xcalloc(table->column_count, sizeof *places); /* 1 more; 0: not in w */
+    for (size_t i = first; i < script->write->column_count; i++)
+        places[script->write->columns[i]] = i + 1;
+    add_table(script, " INSERT INTO ");
+    for (int values = 0; values < 2; values++) {
+        const char *separator = values ? ") OVERRIDING SYSTEM VALUE SELECT " : " (";
+        for (size_t at = 0; at < table->column_count; at++) {
+            if ((!places[at] && !from_old) || pg_hint_of(&table->columns[at]).generated)
+                continue;
+            add(script, separator);
+            separator = ", ";
+            add(script, values && !places[at] ? "(w.old)." : "");
+            if (values && places[at])
+                add_value(script, places[at] - 1);
+            else
+                sql_add_name(&script->sql, table->columns[at].name);
+        }
+    }
+    free(places);
+}
+
+static void add_on_conflict(struct script *script)
+{
+    for (size_t i = 0; i < script->table->key.count; i++) {
+        add(script, i ? ", " : " ON CONFLICT (");
+        sql_add_name(&script->sql, key_column(script, i)->name);
+    }
+    add(script, updates_any(script) ? ") DO UPDATE" : ") DO NOTHING");
+    add_assignments(script, true);
+}
+
+static bool sends_whole_rows(const struct script *script)
+{
+    size_t unsent = 0;
+    for (size_t at = 0; at < script->table->column_count; at++)
+        unsent += !pg_hint_of(&script->table->columns[at]).generated;
+    for (size_t i = 0; i < script->write->column_count; i++)
+        unsent -= !pg_hint_of(column_at(script, i)).generated;
+    return unsent == 0;
+}
+
+/* ON CONFLICT checks the row that it would insert before it looks for a conflict. So part of a row
+ * is tried as an update first, and ON CONFLICT is left with rows that others insert meanwhile. */
+static void add_upsert(struct script *script)
+{
+    bool update_first = !script->arbiter || !sends_whole_rows(script);
+    add_rows(script);
+    if (update_first) {
+        bool updates = updates_any(script);
+        add_table(script, updates ? ", found AS (UPDATE " : ", found AS (SELECT w.n FROM w, ");
+        add_assignments(script, false);
+        add(script, updates ? " FROM w WHERE " : " WHERE ");
+        add_match(script, 0);
+        add(script, updates ? " RETURNING w.n)" : ")");
+    }
+    add_insert(script, 0, false);
+    add(script, update_first ? " FROM w WHERE w.n NOT IN (SELECT n FROM found)" : " FROM w");
+    if (script->arbiter)
+        add_on_conflict(script);
+    end_with_rows(script);
+}
+
+static void add_deletion(struct script *script, size_t shift)
+{
+    add_table(script, " DELETE FROM ");
+    add(script, " USING w WHERE ");
+    add_match(script, shift);
+}
+
+static void add_delete(struct script *script)
+{
+    add_rows(script);
+    add_deletion(script, 0);
+    end_with_rows(script);
+}
+
+/* The two keys may be one to the store, as under citext. */
+static void add_making_room(struct script *script)
+{
+    add_rows(script);
+    add_deletion(script, script->table->key.count);
+    add(script, " AND NOT (");
+    add_match(script, 0);
+    add_table(script, ") AND EXISTS (SELECT FROM ");
+    add(script, " WHERE ");
+    add_match(script, 0);
+    add(script, ")");
+    end_with_rows(script);
+}
+
+static void add_move_by_update(struct script *script)
+{
+    size_t width = script->table->key.count;
+    add_rows(script);
+    add_table(script, " UPDATE ");
+    for (size_t i = 0; i < width; i++) {
+        add(script, i ? ", " : " SET ");
+        sql_add_name(&script->sql, key_column(script, i)->name);
+        add(script, " = ");
+        add_value(script, width + i);
+    }
+    add(script, " FROM w WHERE ");
+    add_match(script, 0);
+    end_with_rows(script);
+}
+
+static void add_move_by_insert(struct script *script)
+{
+    add_rows(script);
+    add(script, ", gone AS (");
+    add_deletion(script, 0);
+    add(script, " RETURNING w.*, ROW(t.*)::");
+    sql_add_relation(&script->sql, script->table);
+    add(script, " AS old)");
+    add_insert(script, script->table->key.count, true);
+    add(script, " FROM gone w");
+    end_with_rows(script);
+}
+
+/* A generated key follows from columns that only the next upsert brings, so its row just goes. */
+static void add_move(struct script *script)
+{
+    bool identity = false;
+    for (size_t i = 0; i < script->table->key.count; i++) {
+        struct pg_hint hint = pg_hint_of(key_column(script, i));
+        if (hint.generated) {
+            add_delete(script);
+            return;
+        }
+        identity |= hint.identity;
+    }
+    add_making_room(script);
+    (identity ? add_move_by_insert : add_move_by_update)(script);
+}
+
+static bool bind_rows(struct script *script, size_t from, size_t to, struct error *error)
+{
+    const struct write *write = script->write;
+    script->arrays = arena_alloc(&script->arena, write->column_count * sizeof *script->arrays);
+    struct buf array = {0};
+    struct buf scratch = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < write->column_count; i++) {
+        const struct column *column = column_at(script, i);
+        bool stored = write->kind == WRITE_UPSERT ? !pg_hint_of(column).generated
+                                                  : i >= script->table->key.count;
+        buf_add_char(&array, '{');
+        for (size_t row = from; ok && row < to; row++) {
+            struct str value = write->values[row * write->column_count + i];
+            ok = !stored || pg_keeps_whole(column, value) || sql_fail_inexact(column, value, error);
+            pg_add_value_element(&array, column, value, &scratch);
+        }
+        buf_add_char(&array, '}');
+        script->arrays[i] = keep(script, &array);
+    }
+    buf_free(&array);
+    buf_free(&scratch);
+    return ok;
+}
+
+static bool add_write(struct script *script, const struct write *write, struct error *error)
+{
+    static void (*const adders[])(struct script *) = {
+        [WRITE_UPSERT] = add_upsert, [WRITE_DELETE] = add_delete, [WRITE_MOVE] = add_move};
+    script->write = write;
+    if (write->kind == WRITE_TRUNCATE) {
+        /* TRUNCATE would lock lookups out, and fails on a view or where a foreign key points. */
+        add_table(script, "DELETE FROM ");
+        end_statement(script, NULL, 0);
+        return true;
+    }
+    /* Inexact keys that differ may be one to the store, and no statement can write a row twice. */
+    size_t step = script->exact || write->kind == WRITE_DELETE ? MAX_STATEMENT_ROWS : 1;
+    for (size_t from = 0; from < write->row_count; from += step) {
+        if (!bind_rows(script, from, size_min(from + step, write->row_count), error))
+            return false;
+        adders[write->kind](script);
+    }
+    return true;
+}
+
+static struct script script_begin(const struct table *table)
+{
+    struct script script = {table, .primary = true, .arbiter = true, .exact = true};
+    for (size_t at = 0; at < table->column_count; at++) {
+        struct pg_hint hint = pg_hint_of(&table->columns[at]);
+        bool in_key = column_list_has(&table->key, at);
+        script.primary &= hint.primary == in_key;
+        script.arbiter &= hint.arbiter == in_key;
+        script.exact &= table->columns[at].exact || !in_key;
+    }
+    return script;
+}
+
+bool pg_write(struct store *store, const struct table *table, const struct write *writes,
+              size_t count, deadline_t deadline, struct error *error)
+{
+    struct pg_session *session = pg_session_of(store);
+    struct script script = script_begin(table);
+    const char *oid = table->identity;
+    /* Nothing else would keep two instances from inserting the same key. */
+    if (!script.arbiter) {
+        add(&script, "SELECT pg_advisory_xact_lock(" PG_LOCK_CLASS ", $1::oid::int)");
+        end_statement(&script, &oid, 1);
+    }
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++)
+        ok = add_write(&script, &writes[i], error);
+    if (ok) {
+        ok = pg_run_writes(session, (const void *)script.statements.data,
+                           script.statements.len / sizeof(struct pg_statement), deadline, error);
+        /* A view that cannot be written. From a table it is a want of a replica identity. */
+        if (!ok && !table->logged && strcmp(session->sqlstate, "55000") == 0)
+            error->kind = ERROR_INVALID_VALUE;
+    }
+    arena_free(&script.arena);
+    buf_free(&script.statements);
+    buf_free(&script.sql);
+    return ok;
+}

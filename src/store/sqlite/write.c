@@ -1,0 +1,212 @@
+/* Writing rows, one at a time. A row is found as a read finds it, since the table's own constraint
+ * would take another spelling of its key for another key; and is inserted only if it was not.
+ *
+ * A write's values are bound twice over. Of n columns, ?1 to ?n are to be stored and the next n are
+ * to be compared, and a statement names those that it needs. */
+#include "../sql.h"
+#include "sqlite.h"
+#include "values.h"
+
+struct writer {
+    struct lite_store *store;
+    const struct table *table;
+    const struct write *write;
+    struct error *error;
+    struct buf sql;
+};
+
+static const struct column *column_at(const struct writer *writer, size_t place)
+{
+    return &writer->table->columns[writer->write->columns[place]];
+}
+
+static void add(struct writer *writer, const char *text)
+{
+    buf_add_text(&writer->sql, text);
+}
+
+static void add_table(struct writer *writer, const char *verb)
+{
+    add(writer, verb);
+    sql_add_table(&writer->sql, writer->table);
+}
+
+/* That t has the key which is `shift` columns after its first mention. */
+static void add_match(struct writer *writer, const char *before, size_t shift, bool usual_only)
+{
+    const struct column_list *key = &writer->table->key;
+    for (size_t i = 0; i < key->count; i++) {
+        size_t place = sql_place_of(writer->write, key->at[i]) + shift;
+        add(writer, i ? " AND " : before);
+        lite_add_equality(&writer->sql, column_at(writer, place),
+                          writer->write->column_count + place + 1, usual_only);
+    }
+}
+
+static sqlite3_stmt *prepare(struct writer *writer)
+{
+    sqlite3_stmt *statement = lite_prepare(writer->store, buf_text(&writer->sql), writer->error);
+    writer->sql.len = 0;
+    return statement;
+}
+
+static bool is_in_key(const struct writer *writer, size_t place)
+{
+    return column_list_has(&writer->table->key, writer->write->columns[place]);
+}
+
+static bool is_stored(const struct writer *writer, size_t place)
+{
+    return writer->write->kind == WRITE_UPSERT ? !lite_is_generated(column_at(writer, place))
+                                               : place >= writer->table->key.count;
+}
+
+/* Binding a parameter past a statement's last is an error. A key that no row can have is NULL. */
+static bool bind_row(struct writer *writer, sqlite3_stmt *statement, size_t row)
+{
+    size_t count = writer->write->column_count;
+    int last = sqlite3_bind_parameter_count(statement);
+    for (size_t i = 0; i < count; i++) {
+        const struct column *column = column_at(writer, i);
+        struct str value = writer->write->values[row * count + i];
+        int compared = (int)(count + i + 1);
+        if (is_stored(writer, i) && !lite_bind_to_store(statement, (int)i + 1, column, value))
+            return sql_fail_inexact(column, value, writer->error);
+        if (compared <= last && is_in_key(writer, i) &&
+            !lite_bind_to_find(statement, compared, column, value))
+            sqlite3_bind_null(statement, compared);
+    }
+    return true;
+}
+
+/* *found is whether it met a row. The count of all changes takes in those of a view's triggers. */
+static bool run(struct writer *writer, sqlite3_stmt *statement, size_t row, bool *found)
+{
+    int64_t before = sqlite3_total_changes64(writer->store->db);
+    if (!bind_row(writer, statement, row))
+        return false;
+    int status = sqlite3_step(statement);
+    *found = status == SQLITE_ROW || sqlite3_total_changes64(writer->store->db) != before;
+    return lite_finish(writer->store, statement, status, writer->error);
+}
+
+/* For each row, runs the statements in turn: all of them, or until one meets a row. */
+static bool run_rows(struct writer *writer, sqlite3_stmt *const *statements, size_t count, bool all)
+{
+    for (size_t row = 0; row < writer->write->row_count; row++) {
+        bool found = false;
+        for (size_t i = 0; i < count && (all || !found); i++)
+            if (!run(writer, statements[i], row, &found))
+                return false;
+    }
+    return true;
+}
+
+/* An inexact key is set too, as it may have come in a new spelling. */
+static bool is_updated(const struct writer *writer, size_t place)
+{
+    return is_stored(writer, place) &&
+           (writer->write->kind == WRITE_MOVE || !is_in_key(writer, place) ||
+            !column_at(writer, place)->exact);
+}
+
+/* With nothing to set, it only looks. */
+static sqlite3_stmt *prepare_update(struct writer *writer, bool usual_only)
+{
+    for (size_t i = 0; i < writer->write->column_count; i++) {
+        if (!is_updated(writer, i))
+            continue;
+        bool first = writer->sql.len == 0;
+        if (first)
+            add_table(writer, "UPDATE ");
+        add(writer, first ? " SET " : ", ");
+        sql_add_name(&writer->sql, column_at(writer, i)->name);
+        buf_printf(&writer->sql, " = ?%zu", i + 1);
+    }
+    if (writer->sql.len == 0)
+        add_table(writer, "SELECT 1 FROM ");
+    add_match(writer, " WHERE ", 0, usual_only);
+    return prepare(writer);
+}
+
+static sqlite3_stmt *prepare_insert(struct writer *writer)
+{
+    add_table(writer, "INSERT INTO ");
+    for (int values = 0; values < 2; values++) {
+        const char *separator = values ? ") VALUES (" : " (";
+        for (size_t i = 0; i < writer->write->column_count; i++) {
+            if (!is_stored(writer, i))
+                continue;
+            add(writer, separator);
+            separator = ", ";
+            if (values)
+                buf_printf(&writer->sql, "?%zu", i + 1);
+            else
+                sql_add_name(&writer->sql, column_at(writer, i)->name);
+        }
+    }
+    add(writer, ")");
+    return prepare(writer);
+}
+
+/* Where no spelling is rare, the two updates are one statement of the store's. */
+static bool upsert(struct writer *writer)
+{
+    sqlite3_stmt *usual = prepare_update(writer, true);
+    sqlite3_stmt *any = usual ? prepare_update(writer, false) : NULL;
+    sqlite3_stmt *insert = any ? prepare_insert(writer) : NULL;
+    sqlite3_stmt *statements[] = {usual, any, insert};
+    size_t skipped = usual == any;
+    return insert && run_rows(writer, statements + skipped, ARRAY_LEN(statements) - skipped, false);
+}
+
+static bool delete_rows(struct writer *writer)
+{
+    add_table(writer, "DELETE FROM ");
+    add_match(writer, " WHERE ", 0, false);
+    sqlite3_stmt *statement = prepare(writer);
+    return statement && run_rows(writer, &statement, 1, true);
+}
+
+/* The two keys may be one to the store, as under NOCASE. */
+static bool move(struct writer *writer)
+{
+    add_table(writer, "DELETE FROM ");
+    add_match(writer, " WHERE ", writer->table->key.count, false);
+    add_match(writer, " AND NOT (", 0, false);
+    add_table(writer, ") AND EXISTS (SELECT 1 FROM ");
+    add_match(writer, " WHERE ", 0, false);
+    add(writer, ")");
+    sqlite3_stmt *make_room = prepare(writer);
+    sqlite3_stmt *update = make_room ? prepare_update(writer, false) : NULL;
+    return update && run_rows(writer, (sqlite3_stmt *[]){make_room, update}, 2, true);
+}
+
+static bool delete_all(struct writer *writer)
+{
+    add_table(writer, "DELETE FROM ");
+    sqlite3_stmt *statement = prepare(writer);
+    return statement &&
+           lite_finish(writer->store, statement, sqlite3_step(statement), writer->error);
+}
+
+bool lite_write(struct store *store, const struct table *table, const struct write *writes,
+                size_t count, deadline_t deadline, struct error *error)
+{
+    static bool (*const makers[])(struct writer *) = {
+        [WRITE_UPSERT] = upsert,
+        [WRITE_DELETE] = delete_rows,
+        [WRITE_MOVE] = move,
+        [WRITE_TRUNCATE] = delete_all,
+    };
+    struct writer writer = {lite_begin_writing(store, deadline, error), table, .error = error};
+    if (!writer.store)
+        return false;
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) {
+        writer.write = &writes[i];
+        ok = makers[writes[i].kind](&writer);
+    }
+    buf_free(&writer.sql);
+    return lite_end_writing(writer.store, ok, error);
+}
