@@ -210,6 +210,28 @@ class Client:
         assert response.status == 200, response
         return response.json()["evicted"]
 
+    def post_changes(self, events, format="maxwell", **parameters):
+        """The Response to events: a list goes as JSON Lines, in which a str stands as it is."""
+        if isinstance(events, list):
+            events = "".join(f"{e if isinstance(e, str) else json.dumps(e)}\n" for e in events)
+        path = target("admin", "changes", format=format, **parameters)
+        return self.post(path, events, token=self.admin_token)
+
+    def apply(self, events, format="maxwell", **parameters):
+        """Posts events of which none may be rejected. Returns (rows applied, events skipped)."""
+        response = self.post_changes(events, format, **parameters)
+        assert response.status == 200, response
+        outcome = response.json()
+        assert list(outcome) == ["applied", "skipped", "rejected"]
+        assert outcome["rejected"] == []
+        return outcome["applied"], outcome["skipped"]
+
+    def rows(self, table, keys):
+        """A batch lookup: for each key its row, or None."""
+        response = self.post(target("dim", table), list(keys), token=self.read_token)
+        assert response.status == 200, response
+        return response.json()
+
     def metric(self, name, /, **labels):
         """The sum of the samples with this name and these labels; 0 if there are none."""
         response = self.get("/metrics")
