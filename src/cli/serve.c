@@ -84,7 +84,7 @@ static bool run_server(struct settings *settings, const struct serve_steps *step
     struct service *service = prepared ? service_start(settings, error) : NULL;
     struct follower *follower = service && settings->follow ? follower_start(service, error) : NULL;
     bool started = service && (follower || !settings->follow) &&
-                   server_start(server, service, follower, error);
+                   server_start(server, service, follower, NULL, error);
     if (started) {
         announce(settings, steps, server_port(server));
         drain_on_signal(server, settings->drain);

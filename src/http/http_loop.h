@@ -19,6 +19,7 @@
 /* What all loops share. Fixed while they run, but for the atomics. */
 struct site {
     const struct settings *settings;
+    struct feeds *feeds;
     struct service *service;
     struct follower *follower; /* NULL without `follow` */
     bool loopback;             /* nothing but this machine can connect */

@@ -131,9 +131,10 @@ static void *run_acceptor(void *context)
 }
 
 bool server_start(struct server *server, struct service *service, struct follower *follower,
-                  struct error *error)
+                  struct feeds *feeds, struct error *error)
 {
     struct site *site = &server->site;
+    site->feeds = feeds;
     site->service = service;
     site->follower = follower;
     for (; server->loops_started < site->settings->threads; server->loops_started++)

@@ -2,6 +2,7 @@
  * settings.threads threads. */
 #pragma once
 
+#include "dimserve/change/feeds.h"
 #include "dimserve/change/follow.h"
 #include "dimserve/lookup/service.h"
 
@@ -11,9 +12,10 @@ struct server;
 MUST_CHECK struct server *server_new(const struct settings *settings, struct error *error);
 /* The port that it listens on, which the kernel chose if the settings said 0. */
 int server_port(const struct server *server);
-/* Starts the threads and returns once they serve. `follower` is NULL without `follow`. */
+/* Starts the threads and returns once they serve. `follower` is NULL without `follow`. The
+ * feeds outlive the server. */
 MUST_CHECK bool server_start(struct server *server, struct service *service,
-                             struct follower *follower, struct error *error);
+                             struct follower *follower, struct feeds *feeds, struct error *error);
 /* Turns unready and adds `Connection: close` to every answer, but goes on serving. */
 void server_drain(struct server *server);
 /* Stops accepting, finishes the requests that were begun, and ends the threads. */
