@@ -4,6 +4,8 @@
     postgres   PostgreSQL, its databases, and PgBouncer
     redis      Redis
     sqlite     SQLite files
+    java       what the launchers of Java programs share; their poms are in jvm/
+    kafka      a Kafka broker and its topics
     proxy      a TCP proxy that holds, cuts and refuses traffic
     dimserve   the program under test
     client     the HTTP client that talks to it
@@ -13,6 +15,7 @@ Tests get these from the fixtures in conftest.py, which also stop them.
 
 from .client import Client, Response, parse_json, target
 from .dimserve import Dimserve, run_dimserve, write_settings
+from .kafka import KafkaServer, Topic
 from .postgres import PgBouncer, PostgresDatabase, PostgresServer
 from .process import REPOSITORY, free_port
 from .proxy import Proxy
@@ -25,6 +28,7 @@ __all__ = [
     "Background",
     "Client",
     "Dimserve",
+    "KafkaServer",
     "PgBouncer",
     "PostgresDatabase",
     "PostgresServer",
@@ -32,6 +36,7 @@ __all__ = [
     "RedisServer",
     "Response",
     "SqliteDatabase",
+    "Topic",
     "free_port",
     "parse_json",
     "run_dimserve",

@@ -1,0 +1,98 @@
+"""Java programs, fetched by Maven and run as servers.
+
+Each folder of tests/servers/jvm is one program: a pom.xml that names its libraries and, where they
+have no main class that suits, *.java of our own. The folder itself is on the class path, for files
+such as a log's settings. What is resolved and compiled is kept in build-java until those change.
+"""
+
+import fcntl
+import functools
+import hashlib
+import os
+import subprocess
+from pathlib import Path
+
+from .process import REPOSITORY, Server, find_program
+
+_PROGRAMS = Path(__file__).parent / "jvm"
+_BUILD = REPOSITORY / "build-java"
+
+# Prints the class path. The dependency plugin would too, but needs many times the downloads.
+_PRINT_CLASS_PATH = [
+    "org.codehaus.mojo:exec-maven-plugin:3.5.0:exec",
+    "-Dexec.executable=echo",
+    "-Dexec.args=%classpath",
+]
+
+# These programs live for a minute on few cores, so starting matters more than peak speed.
+_CHEAP = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xms32m"]
+
+
+def _run(*command):
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, f"{command[0]} failed:\n{result.stdout}{result.stderr}"
+
+
+def _resolve(pom, listing):
+    options = ["--batch-mode", "--quiet", "--file", pom, f"-Dexec.outputFile={listing}"]
+    _run(find_program("mvn"), *options, *_PRINT_CLASS_PATH)
+
+
+def _jars(listing):
+    return [path for path in listing.read_text().strip().split(os.pathsep) if path.endswith(".jar")]
+
+
+def _build(source, built):
+    """Brings `built` up to date with the folder `source`, and returns the class path."""
+    pom, mains = source / "pom.xml", sorted(source.glob("*.java"))
+    listing, stamp = built / "jars.txt", built / "stamp"
+    digest = hashlib.sha256(b"".join(file.read_bytes() for file in [pom, *mains])).hexdigest()
+    if not (
+        stamp.exists() and stamp.read_text() == digest and all(map(os.path.exists, _jars(listing)))
+    ):
+        stamp.unlink(missing_ok=True)
+        _resolve(pom, listing)
+        if mains:
+            libraries = os.pathsep.join(_jars(listing))
+            _run(find_program("javac"), "-proc:none", "-cp", libraries, "-d", built, *mains)
+        stamp.write_text(digest)
+    return os.pathsep.join([str(source), str(built), *_jars(listing)])
+
+
+@functools.cache
+def class_path(program):
+    """That of one folder of tests/servers/jvm. The first call on a machine downloads."""
+    built = _BUILD / program
+    built.mkdir(parents=True, exist_ok=True)
+    with (built / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return _build(_PROGRAMS / program, built)
+
+
+def write_properties(path, properties):
+    """Writes a dict as Java properties, and returns the path."""
+
+    def spelled(value):
+        return str(value).lower() if isinstance(value, bool) else str(value).replace("\\", "\\\\")
+
+    path.write_text("".join(f"{name}={spelled(value)}\n" for name, value in properties.items()))
+    return path
+
+
+class JavaServer(Server):
+    """A server whose `name` is its folder in tests/servers/jvm. `command` returns `java(...)`."""
+
+    heap = "256m"
+    jvm_options = ()
+
+    def java(self, main_class, *arguments):
+        options = [
+            *_CHEAP,
+            f"-Xmx{self.heap}",
+            f"-Djava.io.tmpdir={self.folder}",
+            "-Dfile.encoding=UTF-8",
+            "-Duser.timezone=UTC",
+            *self.jvm_options,
+        ]
+        path = class_path(self.name)
+        return [find_program("java"), *options, "-cp", path, main_class, *arguments]
