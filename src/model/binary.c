@@ -63,7 +63,7 @@ static char standard_base64_digit(char c)
     return c;
 }
 
-static bool decode_base64(struct str text, struct buf *bytes)
+bool binary_read_base64(struct str text, struct buf *bytes)
 {
     struct str digits = trim_end(text, '=');
     size_t padding = (4 - digits.len % 4) % 4;
@@ -89,7 +89,8 @@ static bool decode_base64(struct str text, struct buf *bytes)
 enum value_outcome binary_canonical(struct str text, struct buf *out)
 {
     struct buf bytes = {0};
-    bool valid = take_word(&text, "\\x") ? decode_hex(text, &bytes) : decode_base64(text, &bytes);
+    bool valid =
+        take_word(&text, "\\x") ? decode_hex(text, &bytes) : binary_read_base64(text, &bytes);
     if (valid)
         binary_write_base64(buf_str(&bytes), out);
     buf_free(&bytes);

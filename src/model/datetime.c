@@ -215,6 +215,16 @@ static void move_to_utc(struct date *date, struct time_of_day *time, int64_t off
     }
 }
 
+static void write_timestamp(bool zoned, struct date date, struct time_of_day time, struct buf *out)
+{
+    write_date(date, out);
+    buf_add_char(out, 'T');
+    write_time(time, out);
+    if (zoned)
+        buf_add_char(out, 'Z');
+    write_era(date, out);
+}
+
 static enum value_outcome timestamp_canonical(bool zoned, struct str text, struct buf *out)
 {
     struct str rest = text;
@@ -231,12 +241,19 @@ static enum value_outcome timestamp_canonical(bool zoned, struct str text, struc
     if (time.fraction.len > FRACTION_DIGITS || !date_in_range(date, LAST_TIMESTAMP_DAY))
         return VALUE_NO_MATCH;
 
-    write_date(date, out);
-    buf_add_char(out, 'T');
-    write_time(time, out);
-    if (zoned)
-        buf_add_char(out, 'Z');
-    write_era(date, out);
+    write_timestamp(zoned, date, time, out);
+    return VALUE_OK;
+}
+
+enum value_outcome datetime_from_days(enum type type, int64_t days, int64_t seconds,
+                                      struct str fraction, struct buf *out)
+{
+    if (days < FIRST_DAY || days > (type == TYPE_DATE ? LAST_DATE_DAY : LAST_TIMESTAMP_DAY))
+        return VALUE_NO_MATCH;
+    if (type == TYPE_DATE)
+        return finish_date(date_of(days), out);
+    write_timestamp(type == TYPE_TIMESTAMP_TZ, date_of(days),
+                    (struct time_of_day){seconds, fraction}, out);
     return VALUE_OK;
 }
 

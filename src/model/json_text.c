@@ -1,6 +1,7 @@
 /* The text of a JSON column. YAJL judges it but does not rewrite it: its generator stops at 128
  * levels, and its parser turns an escaped lone surrogate into '?' or into invalid UTF-8. */
 #include <stdlib.h>
+#include <yajl/yajl_gen.h>
 #include <yajl/yajl_parse.h>
 
 #include "spelling.h"
@@ -61,4 +62,19 @@ void json_text_compact(struct str text, struct buf *out)
             in_string = !in_string;
     }
     out->len = (size_t)(to - out->data);
+}
+
+static void print_to_buf(void *out, const char *text, size_t len)
+{
+    buf_add(out, text, len);
+}
+
+void json_text_quote(struct str text, struct buf *out)
+{
+    yajl_gen generator = yajl_gen_alloc(NULL);
+    if (!generator)
+        abort();
+    yajl_gen_config(generator, yajl_gen_print_callback, print_to_buf, out);
+    yajl_gen_string(generator, (const unsigned char *)text.data, text.len);
+    yajl_gen_free(generator);
 }

@@ -2,6 +2,9 @@ model_uses = [base, nettle, xxhash, yajl]
 model_sources = files(
   'binary.c',
   'datetime.c',
+  'encoded.c',
+  'field.c',
+  'field_debezium.c',
   'json_text.c',
   'key.c',
   'number.c',

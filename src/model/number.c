@@ -87,12 +87,18 @@ static void write_digits(const struct significand *digits, int64_t from, int64_t
         buf_add_char(out, digit_at(digits, place));
 }
 
+static bool keeps_exponent(const struct significand *digits)
+{
+    return digits->power > DECIMAL_PADDING_ZEROS ||
+           digits->count + digits->power < -DECIMAL_PADDING_ZEROS;
+}
+
 static void write_decimal(bool negative, const struct significand *digits, struct buf *out)
 {
     int64_t point = digits->count + digits->power;
     if (negative && digits->count)
         buf_add_char(out, '-');
-    if (digits->power > DECIMAL_PADDING_ZEROS || point < -DECIMAL_PADDING_ZEROS) {
+    if (keeps_exponent(digits)) {
         write_digits(digits, 0, digits->count, out);
         buf_printf(out, "e%" PRId64, digits->power);
         return;
@@ -186,6 +192,33 @@ enum value_outcome decimal_canonical(struct str text, struct buf *out)
         return VALUE_NO_MATCH;
     write_decimal(numeral.negative, &digits, out);
     return VALUE_OK;
+}
+
+enum value_outcome decimal_with_places(struct str text, struct buf *out)
+{
+    struct numeral numeral;
+    enum value_outcome outcome = decimal_canonical(text, out);
+    if (outcome != VALUE_OK || !numeral_parse(text, &numeral))
+        return outcome;
+    struct significand digits = significand_of(&numeral);
+    int64_t places = digits.power < 0 ? -digits.power : 0;
+    int64_t zeros = (int64_t)numeral.fraction.len - numeral.exponent - places;
+    if (zeros <= 0 || zeros > DECIMAL_PADDING_ZEROS || keeps_exponent(&digits))
+        return VALUE_OK;
+    if (places == 0)
+        buf_add_char(out, '.');
+    write_digits(&digits, -zeros, 0, out);
+    return VALUE_OK;
+}
+
+bool decimal_fits(struct str text, int precision, int scale)
+{
+    struct numeral numeral;
+    if (!numeral_parse(text, &numeral))
+        return true;
+    struct significand digits = significand_of(&numeral);
+    return digits.count == 0 ||
+           (-digits.power <= scale && digits.count + digits.power <= precision - scale);
 }
 
 /* Reading a float32 as a double first would round twice. */

@@ -1,6 +1,7 @@
 /* How each type is spelt. These append nothing unless they succeed. */
 #pragma once
 
+#include "dimserve/model/encoded.h"
 #include "dimserve/model/value.h"
 
 /* number.c */
@@ -8,6 +9,10 @@
 enum value_outcome integer_canonical(const struct column *column, struct str text, struct buf *out);
 enum value_outcome decimal_canonical(struct str text, struct buf *out);
 enum value_outcome float_canonical(enum type type, struct str text, struct buf *out);
+/* The canonical text, padded to as many places as `text` has. */
+enum value_outcome decimal_with_places(struct str text, struct buf *out);
+/* Whether a decimal of this precision and scale holds it unrounded. The text is valid. */
+bool decimal_fits(struct str text, int precision, int scale);
 /* A JSON number with the digits given, or a JSON string for NaN and the infinities. */
 bool number_write_json(struct str text, struct buf *out);
 
@@ -18,13 +23,16 @@ enum value_outcome datetime_canonical(enum type type, struct str text, struct bu
 /* The same, and also the bare integers that stream clients send for a date or a time. */
 enum value_outcome datetime_canonical_lenient(enum type type, struct str text, struct buf *out);
 
+/* A date from days since 1970, or a timestamp from those and the time within the day. */
+enum value_outcome datetime_from_days(enum type type, int64_t days, int64_t seconds,
+                                      struct str fraction, struct buf *out);
+
 /* binary.c */
 
 enum value_outcome uuid_canonical(struct str text, struct buf *out);
 enum value_outcome binary_canonical(struct str text, struct buf *out);
-void binary_write_base64(struct str bytes, struct buf *out);
 
-/* json_text.c: both take valid UTF-8. */
+/* json_text.c: these take valid UTF-8. */
 
 bool json_text_valid(struct str text, size_t max_depth);
 /* Copies valid JSON without its idle white space. */
@@ -33,3 +41,8 @@ void json_text_compact(struct str text, struct buf *out);
 /* value.c */
 
 enum value_outcome boolean_canonical(struct str text, struct buf *out);
+/* Valid UTF-8 with no NUL. */
+bool is_text(struct str text);
+/* For messages: what a column takes, and a value that may be no text. */
+void describe_values(const struct column *column, struct buf *out);
+void describe_text(struct str text, struct buf *out);

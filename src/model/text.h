@@ -94,3 +94,9 @@ static inline struct str trim_end(struct str text, char c)
         text.len--;
     return text;
 }
+
+/* SQL ignores spaces around a number, a date and the like; and ?id=+7 arrives with one. */
+static inline struct str trim(struct str text)
+{
+    return trim_start(trim_end(text, ' '), ' ');
+}

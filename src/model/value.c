@@ -8,8 +8,7 @@
 /* How much of an enum's labels a message shows. */
 #define LISTED_LABEL_BYTES 200
 
-/* Valid UTF-8 with no NUL. */
-static bool is_text(struct str text)
+bool is_text(struct str text)
 {
     return is_ascii(text) ||
            (!memchr(text.data, '\0', text.len) && !u8_check((const uint8_t *)text.data, text.len));
@@ -54,12 +53,6 @@ enum value_outcome boolean_canonical(struct str text, struct buf *out)
         }
     }
     return VALUE_INVALID;
-}
-
-/* SQL ignores spaces around a number, a date and the like; and ?id=+7 arrives with one. */
-static struct str trim(struct str text)
-{
-    return trim_start(trim_end(text, ' '), ' ');
 }
 
 enum value_outcome value_canonical(const struct column *column, struct str text, struct buf *out)
@@ -109,7 +102,7 @@ static void describe_labels(const struct name_list *labels, struct buf *out)
         buf_printf(out, " and %zu more", labels->count - shown);
 }
 
-static void describe_values(const struct column *column, struct buf *out)
+void describe_values(const struct column *column, struct buf *out)
 {
     static const char *const takes[TYPE_OTHER + 1] = {
         [TYPE_BOOLEAN] = "true or false",
@@ -136,7 +129,7 @@ static void describe_values(const struct column *column, struct buf *out)
         buf_printf(out, "a value of type %s", column->store_type);
 }
 
-static void describe_text(struct str text, struct buf *out)
+void describe_text(struct str text, struct buf *out)
 {
     if (is_text(text))
         write_quoted_excerpt(text, out);

@@ -13,3 +13,8 @@ const char *format_name(const struct format *format);
  * into them and the arena. Fails with ERROR_BAD_REQUEST, saying what is wrong with the message. */
 MUST_CHECK bool format_decode(const struct format *format, struct str message, struct str kafka_key,
                               struct arena *arena, struct event *event, struct error *error);
+
+/* One bare JSON object as a row of SPELT_AS_JSON fields, which point into it and the arena. Fails
+ * with ERROR_BAD_REQUEST. */
+MUST_CHECK bool format_decode_row(struct str json, struct arena *arena, struct fields *row,
+                                  struct error *error);

@@ -23,11 +23,15 @@ enum spelling {
 /* A column that was sent. One that was not has no field, and keeps its value. */
 struct field {
     struct str name;
-    struct str text; /* NULL data: NULL */
-    /* The event's own type, else that of the JSON value. Unknown for a null with no declared type.
-     */
+    struct str
+        text; /* NULL data: NULL. Of a JSON string, its contents, and the type is TYPE_TEXT */
+    /* The event's own type, else that of the JSON value: a number with a fraction is a decimal, and
+     * an array or an object is TYPE_JSON. Unknown for a null with no declared type. */
     struct column_type type;
     bool type_known;
+    /* From Debezium on MySQL, which counts every time of day in microseconds, and sends the upper
+     * half of an unsigned 64-bit integer's range as negative numbers. */
+    bool mysql_debezium;
     enum spelling spelling;
 };
 
@@ -52,6 +56,7 @@ struct change {
 
 /* One message. */
 struct event {
+    struct str catalog; /* the database, where `database` is a schema in it; else empty */
     struct str database;
     struct str table;
     bool routes_itself; /* `table` is the target's own name */

@@ -1,0 +1,164 @@
+/* Fits a field to a column. A store would round or cut some values silently; those are refused. */
+#include "field.h"
+
+#include "spelling.h"
+#include "text.h"
+
+#define LARGEST_DECLARED 100000
+#define PACKED_DATE_DIGITS 8
+
+static int take_declared_number(struct str *rest)
+{
+    *rest = trim_start(*rest, ' ');
+    int sign = take_sign(rest) ? -1 : 1;
+    int64_t value = digits_value(take_digits(rest));
+    *rest = trim_start(*rest, ' ');
+    return sign * (int)(value < LARGEST_DECLARED ? value : LARGEST_DECLARED);
+}
+
+struct declared declared_of(const struct column *column)
+{
+    const char *bracket = column->store_type ? strrchr(column->store_type, '(') : NULL;
+    if (!bracket)
+        return (struct declared){0};
+    struct str rest = str_of(bracket + 1);
+    struct declared declared = {.precision = take_declared_number(&rest)};
+    if (take_char(&rest, ','))
+        declared.scale = take_declared_number(&rest);
+    declared.known = take_char(&rest, ')');
+    return declared;
+}
+
+static enum value_outcome fit_decimal(const struct column *column, struct str text, struct buf *out)
+{
+    struct declared declared = declared_of(column);
+    enum value_outcome outcome = decimal_with_places(text, out);
+    if (outcome == VALUE_OK && declared.known &&
+        !decimal_fits(text, declared.precision, declared.scale))
+        return VALUE_NO_MATCH;
+    return outcome;
+}
+
+static size_t fraction_digits(struct str time)
+{
+    const char *point = memchr(time.data, '.', time.len);
+    if (!point)
+        return 0;
+    struct str rest = str_skip(time, (size_t)(point + 1 - time.data));
+    return take_digits(&rest).len;
+}
+
+/* A lookup takes any bare integer for a date or a time, but here its unit would be a guess. */
+static enum value_outcome fit_datetime(const struct column *column, struct str text,
+                                       struct buf *out)
+{
+    if (column->type == TYPE_DATE && text.len == PACKED_DATE_DIGITS && is_digit(text.data[0]))
+        return datetime_canonical_lenient(TYPE_DATE, text, out);
+    enum value_outcome outcome = datetime_canonical(column->type, text, out);
+    struct declared declared = declared_of(column);
+    if (outcome == VALUE_OK && declared.known &&
+        (int)fraction_digits(buf_str(out)) > declared.precision)
+        return VALUE_NO_MATCH;
+    return outcome;
+}
+
+/* Files and several producers put a JSON column's document in a string. */
+static enum value_outcome fit_json(const struct field *field, const struct column *column,
+                                   struct str text, struct buf *out)
+{
+    enum value_outcome outcome = value_canonical(column, text, out);
+    if (outcome == VALUE_OK || field->spelling != SPELT_AS_JSON || field->type.type == TYPE_JSON ||
+        !is_text(text))
+        return outcome;
+    json_text_quote(text, out);
+    return VALUE_OK;
+}
+
+static enum value_outcome fit(const struct field *field, const struct column *column,
+                              struct str text, struct buf *out)
+{
+    switch (column->type) {
+    case TYPE_INTEGER:
+        /* Producers differ, even from one event to the next, on what TINYINT(1) is. */
+        if (field->type.type == TYPE_BOOLEAN && str_equal(text, STR("true")))
+            text = STR("1");
+        else if (field->type.type == TYPE_BOOLEAN && str_equal(text, STR("false")))
+            text = STR("0");
+        return value_canonical(column, text, out);
+    case TYPE_DECIMAL:
+        return fit_decimal(column, trim(text), out);
+    case TYPE_DATE:
+    case TYPE_TIME:
+    case TYPE_TIMESTAMP:
+    case TYPE_TIMESTAMP_TZ:
+        return fit_datetime(column, trim(text), out);
+    case TYPE_JSON:
+        return fit_json(field, column, text, out);
+    default:
+        return value_canonical(column, text, out);
+    }
+}
+
+static void describe_takes(const struct column *column, struct buf *out)
+{
+    if (column->type == TYPE_DATE)
+        buf_add_text(out, "a date such as 2024-01-02");
+    else if (column->type == TYPE_TIME)
+        buf_add_text(out, "a time of day such as 03:04:05");
+    else
+        describe_values(column, out);
+}
+
+/* `doubt` is why the value could not be told, or NULL. */
+static bool refuse(const struct column *column, struct str text, enum value_outcome outcome,
+                   const char *doubt, struct error *error)
+{
+    struct buf reason = {0};
+    if (doubt) {
+        buf_add_text(&reason, "cannot read ");
+    } else if (outcome == VALUE_NO_MATCH) {
+        buf_printf(&reason, "is %s, which cannot hold ",
+                   column->store_type ? column->store_type : type_name(column->type));
+    } else {
+        buf_add_text(&reason, "takes ");
+        describe_takes(column, &reason);
+        buf_add_text(&reason, ", not ");
+    }
+    describe_text(text, &reason);
+    if (doubt)
+        buf_printf(&reason, ": %s", doubt);
+    error_set(error, ERROR_INVALID_VALUE, "column \"%s\" %s", column->name, buf_text(&reason));
+    buf_free(&reason);
+    return false;
+}
+
+static bool holds_dates(const struct column *column)
+{
+    return column->type == TYPE_DATE || column->type == TYPE_TIMESTAMP ||
+           column->type == TYPE_TIMESTAMP_TZ;
+}
+
+bool field_value(const struct field *field, const struct column *column, struct str *value,
+                 struct arena *arena, struct buf *scratch, struct error *error)
+{
+    struct str text = field->text;
+    *value = (struct str){0};
+    if (!text.data || (holds_dates(column) && is_zero_date(text)))
+        return true;
+
+    scratch->len = 0;
+    if (field->spelling == SPELT_BY_DEBEZIUM || field->mysql_debezium) {
+        const char *doubt = field_from_debezium(field, column, scratch);
+        if (doubt)
+            return refuse(column, text, VALUE_INVALID, doubt, error);
+        if (scratch->len)
+            text = arena_copy(arena, buf_str(scratch));
+        scratch->len = 0;
+    }
+
+    enum value_outcome outcome = fit(field, column, text, scratch);
+    if (outcome != VALUE_OK)
+        return refuse(column, text, outcome, NULL, error);
+    *value = str_equal(buf_str(scratch), text) ? text : arena_copy(arena, buf_str(scratch));
+    return true;
+}
