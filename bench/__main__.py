@@ -4,15 +4,24 @@ import argparse
 import importlib
 import signal
 import sys
+import textwrap
 from pathlib import Path
 
 from .options import BUILD, BenchError, Options
 
-# A part is the module of that name, with `run(options: Options) -> None`.
+# A part is the module of that name, with `run(options: Options) -> None` and the `NAMES` that
+# --only chooses from.
 PARTS = {
     "lookups": "keys a second, latency and CPU, beside the peers",
     "memory": "memory use, growth with the rows, the hit ratio, warming",
+    "changes": "from Kafka to PostgreSQL beside the peers, and memory use under a backlog",
 }
+MODULES = {part: importlib.import_module(f"bench.{part}") for part in PARTS}
+
+
+def describe(part: str) -> str:
+    names = textwrap.fill(f"--only {' '.join(MODULES[part].NAMES)}", 70, break_on_hyphens=False)
+    return f"  {part:10}{PARTS[part]}\n{textwrap.indent(names, ' ' * 12)}"
 
 
 def positive(text: str) -> int:
@@ -31,14 +40,14 @@ def command_line() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
         description="Measures dimserve. Tables go to standard output, raw figures to build-bench/.",
-        epilog="parts:\n" + "\n".join(f"  {name:10}{what}" for name, what in PARTS.items()),
+        epilog="parts:\n" + "\n".join(map(describe, PARTS)),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART", help="what to run (default: all)")
     add("--rounds", type=positive, default=5, metavar="N", help="of each contender (default: 5)")
     add("--seconds", type=positive, default=2, metavar="N", help="of one round (default: 2)")
-    add("--scale", type=fraction, default=1, metavar="F", help="shrink `memory`, such as by 0.01")
+    add("--scale", type=fraction, default=1, metavar="F", help="shrink `memory` and `changes`")
     add("--only", nargs="+", default=[], metavar="NAME", help="run only these contenders")
     add("--binary", type=Path, default=BUILD / "dimserve", metavar="PATH", help="another build")
     add("--chart", type=Path, default=BUILD / "lookups.svg", metavar="PATH", help="the SVG chart")
@@ -50,6 +59,10 @@ def main() -> None:
     given = parser.parse_args()
     if unknown := [part for part in given.parts if part not in PARTS]:
         parser.error(f"there is no part {unknown[0]}; choose from {', '.join(PARTS)}")
+    parts = [MODULES[part] for part in given.parts or PARTS]
+    names = [name for part in parts for name in part.NAMES]
+    if unknown := [name for name in given.only if name not in names]:
+        parser.error(f"--only cannot choose {unknown[0]}; choose from {', '.join(names)}")
     if not given.binary.is_file():
         parser.error(f"{given.binary} does not exist")
     options = Options(
@@ -59,8 +72,9 @@ def main() -> None:
     # As an exception, so that the servers are stopped and their folders removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        for part in given.parts or PARTS:
-            importlib.import_module(f"bench.{part}").run(options)
+        for part in parts:
+            if any(map(options.wants, part.NAMES)):
+                part.run(options)
     except BenchError as error:
         sys.exit(f"bench: {error}")
     except KeyboardInterrupt:

@@ -1,4 +1,4 @@
-/* Answers every request with one prebuilt response: the least that libmicrohttpd can cost.
+/* Answers every request with one prebuilt response, from libmicrohttpd with its default settings.
  * As in dimserve, the daemon has no thread and no timeouts, and an outer epoll loop runs it. */
 
 #include <arpa/inet.h>

@@ -87,6 +87,7 @@ WORKS = [
     ),
 ]
 CONTENDERS = {contender.name: contender for work in WORKS for contender in work.contenders}
+NAMES = list(CONTENDERS)
 
 _HEADER = ["work", "contender", "keys/s", "p50", "p99", "CPU per key", "ratio", "target", "result"]
 _PACKAGES = [
@@ -171,9 +172,6 @@ def _versions() -> str:
 
 
 def run(options: Options) -> None:
-    if not any(map(options.wants, CONTENDERS)):
-        progress(f"lookups: --only names none of {', '.join(CONTENDERS)}")
-        return
     if len(machine.ALL_CORES) < 2:
         raise BenchError("lookups needs two cores: one for the server and one for the load")
     samples = _measure(options)

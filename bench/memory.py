@@ -7,7 +7,7 @@ from dataclasses import asdict
 from servers import PostgresDatabase
 
 from . import dataset, machine, memory_bounds, memory_million, memory_trace, results
-from .memory_figures import Figure, scaled
+from .figures import Figure, scaled
 from .options import Options
 from .service import start_database, start_service
 
@@ -32,25 +32,21 @@ def hit_ratio(stack: ExitStack, options: Options, database: PostgresDatabase) ->
     ]
 
 
-# The names are those for --only.
 MEASUREMENTS: dict[str, Measurement] = {
     "million": memory_million.measure,
     "turnover": memory_bounds.turnover,
     "connections": memory_bounds.idle_connections,
     "hit-ratio": hit_ratio,
 }
+NAMES = list(MEASUREMENTS)
 
 
 def run(options: Options) -> None:
-    wanted = [name for name in MEASUREMENTS if options.wants(name)]
-    if not wanted:
-        results.progress(f"memory: --only names none of {', '.join(MEASUREMENTS)}")
-        return
     figures: list[Figure] = []
     with ExitStack() as shared:
         results.progress("memory: creating the table")
         database = start_database(shared, scaled(options, memory_million.ROWS))
-        for name in wanted:
+        for name in filter(options.wants, NAMES):
             results.progress(f"memory: {name}")
             with ExitStack() as stack:
                 for figure in MEASUREMENTS[name](stack, options, database):

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from servers import PostgresDatabase, Response, wait_until
 
 from . import dataset, memory_million, wrk
-from .memory_figures import MB, Figure, require, resident_bytes, scaled
+from .figures import MB, Figure, require, resident_bytes, scaled
 from .options import Options
 from .service import Service, start_service
 

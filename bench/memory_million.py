@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from servers import Background, PostgresDatabase, RedisServer, Response, wait_until
 
 from . import dataset, machine, results, wrk
-from .memory_figures import Figure, require, resident_bytes, scaled
+from .figures import Figure, require, resident_bytes, scaled
 from .options import Options
 from .service import Service, start, start_service
 

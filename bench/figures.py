@@ -1,4 +1,4 @@
-"""What the measurements of the part `memory` share."""
+"""What the measurements of the parts `memory` and `changes` share."""
 
 import re
 from dataclasses import dataclass
