@@ -19,6 +19,10 @@
 /* The request bodies held at one time, over all connections. */
 #define MAX_BODIES_BYTES (256 * MIB)
 
+/* One change event: the columns of a row, which is MySQL's own limit, and all its JSON values. */
+#define MAX_EVENT_COLUMNS 4096
+#define MAX_EVENT_VALUES 1000000
+
 #define MAX_THREADS 256
 /* A lookup whose cache key would be longer is answered from the store each time. */
 #define MAX_CACHE_KEY_BYTES (4 * KIB)

@@ -1,1 +1,11 @@
-change_sources += files()
+change_sources += files(
+  'canal.c',
+  'connect.c',
+  'debezium.c',
+  'decoder.c',
+  'flat.c',
+  'format.c',
+  'json.c',
+  'maxwell.c',
+  'mysql_type.c',
+)

@@ -1,0 +1,105 @@
+/* Canal's flat messages: many rows each, every value a string, and the types as MySQL has them. */
+#include "decoder.h"
+#include "mysql_type.h"
+
+/* Canal reads bytes as ISO 8859-1, so each is one code point below 256. The text is UTF-8. */
+static bool decode_bytes(struct decoding *decoding, struct field *field)
+{
+    char *bytes = arena_alloc(&decoding->nodes, field->text.len);
+    size_t len = 0;
+    for (size_t i = 0; i < field->text.len; i++) {
+        unsigned byte = (uint8_t)field->text.data[i];
+        if (byte > 0xC3)
+            return refuse(decoding, "column \"%.*s\" is binary, but has a character past U+00FF",
+                          EXCERPT(field->name));
+        if (byte >= 0x80)
+            byte = byte << 6 | ((uint8_t)field->text.data[++i] & 0x3F);
+        bytes[len++] = (char)byte;
+    }
+    binary_write_base64((struct str){bytes, len}, &decoding->scratch);
+    field->text = keep_scratch(decoding);
+    return true;
+}
+
+/* Other producers of this format send the labels themselves. A set's 64th bit is a sign. */
+static bool decode_labels(struct decoding *decoding, const struct mysql_type *type,
+                          struct field *field)
+{
+    int64_t value;
+    if (!integer_read(field->text, &value))
+        return true;
+    if (!mysql_write_labels(type, (uint64_t)value, &decoding->scratch))
+        return refuse(decoding, "column \"%.*s\" has no label in \"mysqlType\" for %.*s",
+                      EXCERPT(field->name), EXCERPT(field->text));
+    field->text = keep_scratch(decoding);
+    return true;
+}
+
+static bool apply_type(struct decoding *decoding, struct str declaration, struct field *field)
+{
+    struct mysql_type declared = mysql_type_read(declaration);
+    enum type type = declared.type.type;
+    field->type = declared.type;
+    field->type_known = true;
+    field->spelling = SPELT_AS_SQL;
+    if ((type == TYPE_DATE || type == TYPE_TIMESTAMP) && is_zero_date(field->text))
+        field->text = (struct str){0};
+    if (!field->text.data)
+        return true;
+    if (type == TYPE_BINARY)
+        return decode_bytes(decoding, field);
+    return declared.labels == MYSQL_NO_LABELS || decode_labels(decoding, &declared, field);
+}
+
+static bool read_row(struct decoding *decoding, const struct node *row, const struct node *types,
+                     struct fields *fields)
+{
+    if (!read_fields(decoding, row, "each row", fields))
+        return false;
+    struct finder finder = {.list = node_is(types, NODE_OBJECT) ? types : NULL};
+    for (size_t i = 0; i < fields->count; i++) {
+        const struct node *type = finder_find(&finder, fields->at[i].name);
+        if (node_is(type, NODE_STRING) && !apply_type(decoding, type->text, &fields->at[i]))
+            return false;
+    }
+    return true;
+}
+
+static bool read_changes(struct decoding *decoding, const struct node *message,
+                         const struct node *rows, enum change_kind kind)
+{
+    if (rows->kind != NODE_ARRAY)
+        return refuse(decoding, "this is no Canal message: its \"data\" is not an array");
+    const struct node *types = node_member(message, "mysqlType");
+    const struct node *old = kind == CHANGE_UPSERT ? node_first(node_member(message, "old")) : NULL;
+    struct change *change = add_changes(decoding, kind, rows->count);
+    for (const struct node *row = rows->first; row; row = row->next, change++) {
+        if (!read_row(decoding, row, types, &change->row) ||
+            (!node_is_nothing(old) && !read_row(decoding, old, types, &change->before)))
+            return false;
+        old = old ? old->next : NULL;
+    }
+    return read_key(decoding, node_member(message, "pkNames"));
+}
+
+bool canal_decode(struct decoding *decoding, const struct node *message)
+{
+    struct str type = node_string(message, "type");
+    const struct node *rows = node_member(message, "data");
+    decoding->event->database = node_string(message, "database");
+    decoding->event->table = node_string(message, "table");
+    if (type.len == 0)
+        return refuse(decoding, "this is no Canal message: it has no \"type\"");
+    if (is_word(type, "TRUNCATE")) {
+        add_changes(decoding, CHANGE_TRUNCATE, 1);
+        return true;
+    }
+    if (node_is_nothing(rows) || (rows->kind == NODE_ARRAY && rows->count == 0))
+        return true;
+    /* INIT is a snapshot's row, from other producers of this format. */
+    if (is_word(type, "INSERT") || is_word(type, "UPDATE") || is_word(type, "INIT"))
+        return read_changes(decoding, message, rows, CHANGE_UPSERT);
+    if (is_word(type, "DELETE"))
+        return read_changes(decoding, message, rows, CHANGE_DELETE);
+    return refuse(decoding, "this is no Canal message: its type is \"%.*s\"", EXCERPT(type));
+}
