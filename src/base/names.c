@@ -12,6 +12,20 @@ void name_list_add(struct name_list *list, const char *name)
     list->names[list->count++] = xstrdup(name);
 }
 
+void name_list_split(struct name_list *list, struct str names)
+{
+    char *copy = xstrndup(names.data, names.len);
+    char *rest = copy;
+    for (char *name; (name = strsep(&rest, ","));) {
+        name += strspn(name, " ");
+        for (size_t len = strlen(name); len && name[len - 1] == ' '; len--)
+            name[len - 1] = '\0';
+        if (*name)
+            name_list_add(list, name);
+    }
+    free(copy);
+}
+
 void name_list_free(struct name_list *list)
 {
     for (size_t i = 0; i < list->count; i++)

@@ -161,7 +161,7 @@ void evictions_add_row(struct evictions *evictions, struct table *table, const s
 static bool flush_table(struct evictor *evictor, const struct due *due, struct error *error)
 {
     size_t evicted = 0;
-    metrics_count(COUNTER_FOLLOW_SWEEPS, due->sweep);
+    metrics_count(COUNTER_FOLLOW_SWEEPS, due->sweep && due->table->followed);
     if (due->sweep)
         return evictor_sweep(evictor, due->table, &evicted, error);
     return evictor_keys(evictor, (const struct str *)due->keys.data,

@@ -1,6 +1,7 @@
 /* Looks inside a row's JSON. Its members are the table's columns in order, so they are counted
  * rather than matched by name. The bytes may have come from Redis: damaged ones match nothing. */
 #include <stdlib.h>
+#include <xxhash.h>
 #include <yajl/yajl_parse.h>
 
 #include "dimserve/model/row.h"
@@ -196,4 +197,53 @@ void row_project(const struct table *table, struct str json, const bool *wanted,
     buf_add_char(out, '{');
     walk_members(table, json, project_member, &projection);
     buf_add_char(out, '}');
+}
+
+struct extraction {
+    const struct table *table;
+    struct arena *arena;
+    struct str *values;
+    struct buf text;
+};
+
+static bool extract_member(void *context, const struct member *member)
+{
+    struct extraction *to = context;
+    to->text.len = 0;
+    if (member->text.data &&
+        value_canonical(&to->table->columns[member->column], member->text, &to->text) == VALUE_OK)
+        to->values[member->column] = arena_copy(to->arena, buf_str(&to->text));
+    return true;
+}
+
+void row_values(const struct table *table, struct str json, struct arena *arena, struct str *values)
+{
+    struct extraction extraction = {table, arena, values};
+    memset(values, 0, table->column_count * sizeof *values);
+    walk_members(table, json, extract_member, &extraction);
+    buf_free(&extraction.text);
+}
+
+struct digest {
+    const struct table *table;
+    uint64_t hash;
+};
+
+static bool digest_member(void *context, const struct member *member)
+{
+    struct digest *digest = context;
+    struct str name = str_of(digest->table->columns[member->column].name);
+    struct str value = member->text.data ? member->text : member->source;
+    bool is_null = !member->text.data && value.len && value.data[value.len - 1] == 'l';
+    if (!is_null)
+        digest->hash +=
+            XXH3_64bits_withSeed(value.data, value.len, XXH3_64bits(name.data, name.len));
+    return true;
+}
+
+uint64_t row_digest(const struct table *table, struct str json)
+{
+    struct digest digest = {table};
+    walk_members(table, json, digest_member, &digest);
+    return digest.hash | 1;
 }

@@ -260,3 +260,9 @@ const char *type_name(enum type type)
     };
     return names[type];
 }
+
+bool table_same_relation(const struct table *a, const struct table *b)
+{
+    return strcmp(a->relation, b->relation) == 0 &&
+           (!a->schema || !b->schema || strcmp(a->schema, b->schema) == 0);
+}

@@ -29,6 +29,7 @@ struct watcher {
     struct error why;
     struct tableset *tables;
     struct name_list problems;
+    usec_t read_at; /* when the last reading that succeeded began */
 
     /* The watcher's own. */
     pthread_t thread;
@@ -51,6 +52,7 @@ struct catalog {
     bool watching; /* changes are logged only then: until then the caller reports them */
 
     _Alignas(CACHE_LINE) pthread_mutex_t lock;
+    pthread_cond_t was_read;
     struct tableset *tables;
     bool stopping;
 };
@@ -176,6 +178,14 @@ static void note_failed_read(struct watcher *watcher, const struct error *why)
     name_list_free(&problems);
 }
 
+static void announce_reading(struct watcher *watcher, usec_t began)
+{
+    pthread_mutex_lock(&watcher->catalog->lock);
+    watcher->read_at = began;
+    pthread_cond_broadcast(&watcher->catalog->was_read);
+    pthread_mutex_unlock(&watcher->catalog->lock);
+}
+
 /* While it reads, a watcher neither probes nor stops. So a reading gets little more time than the
  * last one took, and more only once a probe has shown that the store is merely slow. Returns the
  * first mistake in the settings. */
@@ -190,6 +200,7 @@ static struct error reread(struct watcher *watcher)
             usec_min(usec_max(3 * (clock_now() - began), PROBE_PATIENCE), LONGEST_READ_PATIENCE);
         set_tables(watcher, reading.tables);
         set_problems(watcher, &reading.problems);
+        announce_reading(watcher, began);
     } else {
         note_failed_read(watcher, &why);
     }
@@ -287,6 +298,7 @@ struct catalog *catalog_new(const struct settings *settings, struct error *error
     catalog->watchers = xcalloc(settings->store_count, sizeof *catalog->watchers);
     catalog->tables = merge_tables(catalog);
     pthread_mutex_init(&catalog->lock, NULL);
+    pthread_cond_init(&catalog->was_read, NULL);
     while (catalog->count < settings->store_count) {
         if (!add_watcher(catalog, error)) {
             catalog_free(catalog);
@@ -316,6 +328,7 @@ void catalog_free(struct catalog *catalog)
         pthread_cond_destroy(&watcher->wake);
     }
     tableset_unref(catalog->tables);
+    pthread_cond_destroy(&catalog->was_read);
     pthread_mutex_destroy(&catalog->lock);
     free(catalog->watchers);
     free(catalog);
@@ -423,4 +436,18 @@ void catalog_poke(struct catalog *catalog, size_t store)
     pthread_mutex_lock(&catalog->lock);
     pthread_cond_signal(&watcher->wake);
     pthread_mutex_unlock(&catalog->lock);
+}
+
+bool catalog_sync(struct catalog *catalog, size_t store, deadline_t deadline, struct error *error)
+{
+    struct watcher *watcher = &catalog->watchers[store];
+    usec_t asked_at = clock_now();
+    catalog_poke(catalog, store);
+    pthread_mutex_lock(&catalog->lock);
+    while (watcher->read_at < asked_at && clock_now() < deadline)
+        clock_wait(&catalog->was_read, &catalog->lock, deadline);
+    bool read = watcher->read_at >= asked_at;
+    pthread_mutex_unlock(&catalog->lock);
+    return read || fail(error, ERROR_TIMEOUT, "the tables of store \"%s\" could not be read in time",
+                        watcher->name);
 }

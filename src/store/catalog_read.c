@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "dimserve/store/catalog.h"
+
 /* The relations asked for: first the store's listed tables, then those that are only exposed. */
 struct selection {
     const struct settings *settings;
@@ -113,8 +115,7 @@ static bool is_listed_source(const struct selection *selection, const struct tab
 {
     for (size_t i = 0; i < selection->listed_count; i++) {
         const struct table *source = selection->described[i];
-        if (source && strcmp(source->relation, table->relation) == 0 &&
-            (!source->schema || !table->schema || strcmp(source->schema, table->schema) == 0))
+        if (source && table_same_relation(source, table))
             return true;
     }
     return false;

@@ -16,8 +16,3 @@ MUST_CHECK bool reading_take(struct reading *reading, struct store *store,
                              const struct tableset *before, deadline_t deadline,
                              struct error *error);
 void reading_free(struct reading *reading);
-
-/* The entry under `tables` with this name, in any letter case; or NULL. */
-const struct table_settings *catalog_listed(const struct settings *settings, struct str name);
-/* Whether `expose` lets a relation of the default store with this name be served. */
-bool catalog_exposes(const struct settings *settings, const char *name);

@@ -28,6 +28,18 @@ static inline struct str arena_copy(struct arena *arena, struct str text)
     return (struct str){memcpy(arena_alloc(arena, text.len), text.data, text.len), text.len};
 }
 
+static inline void *arena_zeroed(struct arena *arena, size_t count, size_t size)
+{
+    return memset(arena_alloc(arena, count * size), 0, count * size);
+}
+
+/* A copy with a NUL after it. */
+static inline char *arena_text(struct arena *arena, struct str text)
+{
+    char *copy = arena_zeroed(arena, text.len + 1, 1);
+    return text.len ? memcpy(copy, text.data, text.len) : copy;
+}
+
 /* Ends every allocation but keeps one block for the next use. */
 void arena_reset(struct arena *arena);
 void arena_free(struct arena *arena);

@@ -8,8 +8,10 @@ struct name_list {
     size_t count;
 };
 
-/* Both leave the list usable. The name is copied. */
+/* All leave the list usable. Names are copied. */
 void name_list_add(struct name_list *list, const char *name);
+/* Adds each name in "a, b". */
+void name_list_split(struct name_list *list, struct str names);
 void name_list_free(struct name_list *list);
 
 /* Appends the name in lower case, by Unicode's rules. */

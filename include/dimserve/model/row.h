@@ -46,3 +46,10 @@ MUST_CHECK bool row_key(const struct table *table, struct str json, struct buf *
 /* Appends the row with only the columns whose `wanted[position]` is set, in the table's order and
  * with the same bytes for each value. */
 void row_project(const struct table *table, struct str json, const bool *wanted, struct buf *out);
+/* Sets an element of `values` for each column: its canonical text, in the arena, or NULL data for
+ * NULL, an array, an object and what is no value of the column's type. */
+void row_values(const struct table *table, struct str json, struct arena *arena,
+                struct str *values);
+/* A hash that is never 0. Adding a column without values leaves it as it is, and so does turning a
+ * column of numbers into one of text. */
+uint64_t row_digest(const struct table *table, struct str json);

@@ -115,14 +115,16 @@ void table_add_index(struct table *table, const char *name, const struct column_
 MUST_CHECK bool table_finish(struct table *table, const struct settings *settings,
                              const struct table_settings *listed, struct error *error);
 
-/* Both accept NULL. */
 /* For listing a finished table's keys: the same relation with only the key's columns, uncached. */
 struct table *table_of_keys(const struct table *table);
 
+/* Both accept NULL. */
 struct table *table_ref(struct table *table);
 void table_unref(struct table *table);
 /* Whether two finished tables are the same in every respect, indexes included. */
 bool table_equal(const struct table *a, const struct table *b);
+/* Whether two tables of one store are read from the same relation. */
+bool table_same_relation(const struct table *a, const struct table *b);
 
 /* The column's position, whatever the letter case (an exact match wins), or -1. */
 int table_find_column(const struct table *table, struct str name);

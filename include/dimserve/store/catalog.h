@@ -1,6 +1,6 @@
 /* Which tables are served, and whether their stores answer. A thread for each store, on a
  * connection of its own, probes it and rereads its tables. Safe from any thread; only
- * catalog_load and catalog_free block. */
+ * catalog_load, catalog_sync and catalog_free block. */
 #pragma once
 
 #include "dimserve/model/tableset.h"
@@ -46,3 +46,11 @@ void catalog_problems(struct catalog *catalog, size_t store, struct name_list *p
 /* Has the store probed and reread now rather than at the next turn: a query failed, or a name was
  * unknown. Cheap, and rate-limited within. */
 void catalog_poke(struct catalog *catalog, size_t store);
+/* Returns once the tables are as a reading begun after this call found them. */
+MUST_CHECK bool catalog_sync(struct catalog *catalog, size_t store, deadline_t deadline,
+                             struct error *error);
+
+/* The entry under `tables` with this name, in any letter case; or NULL. */
+const struct table_settings *catalog_listed(const struct settings *settings, struct str name);
+/* Whether `expose` lets a relation of the default store with this name be served. */
+bool catalog_exposes(const struct settings *settings, const char *name);
