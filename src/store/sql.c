@@ -159,3 +159,12 @@ bool sql_decode_binary(struct buf *out, struct str base64)
     out->len += len;
     return true;
 }
+
+void store_spell_name(struct buf *out, const struct table *table)
+{
+    if (table->schema) {
+        sql_add_name(out, table->schema);
+        buf_add_char(out, '.');
+    }
+    sql_add_name(out, table->relation);
+}

@@ -16,6 +16,7 @@ enum verdict {
 struct subject {
     struct str target; /* "<store>/<relation>" */
     struct str key;    /* as key_write spells it; NULL data for every row, as with a TRUNCATE */
+    size_t change;     /* index into event.changes */
 };
 
 struct delivery {
@@ -34,6 +35,10 @@ struct apply_options {
     const struct name_list *key; /* comes after the table's and the route's; or NULL */
     bool any_table;  /* an event that routes itself may name a table that is not served */
     usec_t patience; /* for each call to a store */
+    bool rehearse;   /* only finds the subjects: no row is written and the verdicts mean nothing */
+    /* Asked before each write, if set. False makes applier_apply fail with its error. */
+    bool (*may_write)(void *context, struct error *error);
+    void *context;
 };
 
 struct applier *applier_new(struct service *service);

@@ -156,6 +156,8 @@ static bool run_batch(struct applier *applier, struct batch *batch, struct deliv
     if (!route_events(applier, batch, deliveries, count, error) || !schema_prepare(batch, error) ||
         !steps_make(batch, error))
         return false;
+    if (batch->options->rehearse)
+        return true;
     struct error second;
     bool written = writes_make(batch, error);
     return evict_steps(batch, written, written ? error : &second) && written;

@@ -165,7 +165,8 @@ static bool prepare_item(struct batch *batch, const struct item *item, struct er
     const struct event *event = item->delivery->event;
     if (!target_describe(item->lane->target, batch_deadline(batch), error))
         return false;
-    for (size_t i = 0; !item->lane->destination.route->evict_only && i < event->count; i++)
+    bool writes = !item->lane->destination.route->evict_only && !batch->options->rehearse;
+    for (size_t i = 0; writes && i < event->count; i++)
         if (event->changes[i].kind == CHANGE_UPSERT &&
             !prepare_row(batch, item, &event->changes[i].row, error))
             return false;

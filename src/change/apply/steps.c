@@ -3,7 +3,7 @@
 #include "dimserve/model/value.h"
 #include "keys.h"
 
-/* A change makes at most a delete or a move, and an upsert; and is about as many rows. */
+/* A key change is about two rows, and makes a delete or a move, and an upsert. */
 #define STEPS_PER_CHANGE 2
 
 struct row_key {
@@ -15,6 +15,7 @@ struct maker {
     struct batch *batch;
     struct item *item;
     const struct table *table;
+    size_t change; /* the one in hand */
     bool lenient; /* nothing is written, so a value that cannot be read is merely not known */
 };
 
@@ -66,7 +67,7 @@ static bool read_key(const struct maker *maker, const struct fields *row, const 
 static void add_subject(const struct maker *maker, struct str key)
 {
     struct delivery *delivery = maker->item->delivery;
-    delivery->subjects[delivery->subject_count++] = (struct subject){maker->item->lane->subject, key};
+    delivery->subjects[delivery->subject_count++] = (struct subject){maker->item->lane->subject, key, maker->change};
 }
 
 static void add_step(const struct maker *maker, struct step step)
@@ -166,7 +167,7 @@ static bool add_change(const struct maker *maker, const struct change *change, s
 }
 
 /* It goes on after a failure, to learn all the rows that the event is about. */
-static bool add_changes(const struct maker *maker, struct error *error)
+static bool add_changes(struct maker *maker, struct error *error)
 {
     struct batch *batch = maker->batch;
     struct delivery *delivery = maker->item->delivery;
@@ -175,8 +176,8 @@ static bool add_changes(const struct maker *maker, struct error *error)
     delivery->subjects = arena_alloc(batch->outcomes, room * sizeof(struct subject));
     struct error later;
     bool ok = true;
-    for (size_t i = 0; i < delivery->event->count; i++)
-        ok &= add_change(maker, &delivery->event->changes[i], ok ? error : &later);
+    for (; maker->change < delivery->event->count; maker->change++)
+        ok &= add_change(maker, &delivery->event->changes[maker->change], ok ? error : &later);
     return ok;
 }
 
@@ -197,7 +198,7 @@ static void close_without_table(struct batch *batch, struct item *item)
 static bool make_item(struct batch *batch, struct item *item, struct error *error)
 {
     const struct target *target = item->lane->target;
-    struct maker maker = {batch, item, target->table, item->lane->destination.route->evict_only};
+    struct maker maker = {batch, item, target->table, .lenient = item->lane->destination.route->evict_only};
     if (!item->lane->subject.data)
         item->lane->subject = arena_copy(batch->outcomes, str_of(target->subject));
     bool made = add_changes(&maker, error);

@@ -16,6 +16,9 @@ static bool goes_to(const struct item *item, const struct target *target)
 static bool write_target(struct batch *batch, struct span span, const struct target *target,
                          struct error *error)
 {
+    const struct apply_options *options = batch->options;
+    if (options->may_write && !options->may_write(options->context, error))
+        return false;
     struct arena arena = {0};
     struct buf steps = {0};
     struct buf writes = {0};
