@@ -28,15 +28,16 @@ static const char lease_script[] =
     "return table.concat(won)";
 
 /* ARGV: the token, then for each key an entry and its life in ms. The lease is given up where the
- * entry is empty or Redis has no room for it. Returns how many leases were gone. */
+ * entry is empty or Redis has no room for it. Returns how many leases were gone, or -1 if it had
+ * no room. */
 static const char fill_script[] =
-    "local held, gone = redis.call('MGET', unpack(KEYS)), 0 "
+    "local held, gone, full = redis.call('MGET', unpack(KEYS)), 0, false "
     "for i, key in ipairs(KEYS) do "
     "if held[i] ~= ARGV[1] then gone = gone + 1 "
     "elseif ARGV[2 * i] == '' or redis.pcall('SET', key, ARGV[2 * i], 'PX', ARGV[2 * i + 1]).err "
-    "then redis.call('DEL', key) end "
+    "then redis.call('DEL', key) full = full or ARGV[2 * i] ~= '' end "
     "end "
-    "return gone";
+    "return full and -1 or gone";
 
 struct remote {
     struct link *link;
@@ -62,6 +63,7 @@ static void on_reply(void *context, const redisReply *reply)
 {
     struct remote_call *call = context;
     size_t count = size_min(call->count - call->answered, KEYS_PER_COMMAND);
+    call->refused |= !reply;
     if (reply)
         call->take(call, reply, count);
     call->answered += count;
@@ -73,6 +75,7 @@ static void send_call(struct remote *remote, struct remote_call *call, write_fn 
 {
     call->remote = remote;
     call->answered = 0;
+    call->refused = false;
     for (size_t sent = 0; sent < call->count; sent += KEYS_PER_COMMAND) {
         write(call, call->keys + sent, size_min(call->count - sent, KEYS_PER_COMMAND));
         link_send(remote->link, &remote->command, call);
@@ -141,6 +144,7 @@ static void write_lease(struct remote_call *call, const struct remote_key *keys,
 static void take_leases(struct remote_call *call, const redisReply *reply, size_t count)
 {
     struct str won = reply_str(reply);
+    call->refused |= won.len != count;
     for (size_t i = 0; won.len == count && i < count; i++)
         call->on_lease(call, call->answered + i, won.data[i] == '1');
 }
@@ -171,11 +175,12 @@ static void write_fill(struct remote_call *call, const struct remote_key *keys, 
     }
 }
 
-static void take_fills(struct remote_call *call UNUSED, const redisReply *reply,
-                       size_t count UNUSED)
+static void take_fills(struct remote_call *call, const redisReply *reply, size_t count UNUSED)
 {
-    if (reply->type == REDIS_REPLY_INTEGER)
+    if (reply->type == REDIS_REPLY_INTEGER && reply->integer >= 0)
         metrics_count(COUNTER_FILLS_CANCELLED, (uint64_t)reply->integer);
+    else
+        call->refused = true;
 }
 
 void remote_fill(struct remote *remote, struct remote_call *call)

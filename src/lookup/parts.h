@@ -28,6 +28,7 @@ struct service {
     struct following *following;
     struct seat *seats;
     atomic_int warmings;
+    atomic_bool stopping;
 };
 
 /* following.c */

@@ -68,6 +68,11 @@ struct service *service_start(const struct settings *settings, struct error *err
     return service;
 }
 
+void service_stopping(struct service *service)
+{
+    service->stopping = true;
+}
+
 /* Each part goes before those that it uses. */
 void service_stop(struct service *service)
 {

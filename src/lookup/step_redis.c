@@ -38,6 +38,12 @@ static struct parked *begin_call(struct lookup *lookup, enum step step)
 
 static void on_call_done(struct remote_call *call)
 {
+    static const struct error refusal = {
+        ERROR_UNREACHABLE, "Redis did not take all the rows: it is away, or out of memory"};
+    struct lookup *lookup = parked_of(call)->lookup;
+    /* Any other lookup has its answer without Redis. */
+    if (call->refused && lookup->options.form == LOOKUP_WARM)
+        answer_fail(lookup, &refusal);
     steps_resume(parked_of(call));
 }
 
@@ -139,7 +145,7 @@ static void on_fill_done(struct remote_call *call)
     struct parked *parked = parked_of(call);
     after_fills(parked->lookup);
     parked->filled = true;
-    steps_resume(parked);
+    on_call_done(call);
 }
 
 /* The answer waits for the fill, so that the client's next request finds the row in Redis. */

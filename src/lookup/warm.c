@@ -82,6 +82,8 @@ static bool caches_are_trusted(const struct warming *warming)
 static bool warm_page(void *context, struct row *const *rows, size_t count, struct error *error)
 {
     struct warming *warming = context;
+    if (warming->service->stopping)
+        return fail(error, ERROR_UNREACHABLE, "this instance is stopping");
     if (caches_are_trusted(warming))
         start_batch(warming, rows, count);
     return !error->kind;
@@ -95,7 +97,7 @@ static bool look_all_up(struct warming *warming)
                         (struct conditions){0}, warm_page, warming, error);
     while (!lookup_loop_idle(warming->lookups))
         loop_turn(warming->loop);
-    return ok && !error->kind;
+    return ok && !error->kind && caches_are_trusted(warming);
 }
 
 /* The reports of our own fills would take the rows out of memory again. False if Redis does not

@@ -102,7 +102,7 @@ def test_a_url_may_have_8_kib_and_no_more(shared):
     longest = "/dim/dim_word?word=".ljust(8 * KIB, "x")
     assert shared.get(longest).status == 204
     assert refusal(shared.get(longest + "x")) == TOO_LARGE
-    assert refusal(shared.get(longest * 3)) == TOO_LARGE
+    assert refusal(shared.get(longest * 2)) == TOO_LARGE
 
 
 def test_thousands_of_arguments_get_our_own_refusal(shared):
@@ -228,8 +228,11 @@ def test_the_connection_after_the_10000th_gets_a_503(alone):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
         stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, (soft, hard))
         wait_for_connections(alone, 0)
-        held = [stack.enter_context(alone.connect()) for _ in range(9_999)]
-        wait_for_connections(alone, 9_999)
+        held = []
+        # In turns: past the kernel's backlog, a connection that sends nothing is never accepted.
+        while len(held) < 9_999:
+            held += [stack.enter_context(alone.connect()) for _ in range(1_111)]
+            wait_for_connections(alone, len(held))
         assert abs(alone.metric("dimserve_connections", loop=0) - 5_000) <= 2
 
         with alone.connect() as sock:

@@ -213,7 +213,10 @@ class TestMetrics:
     def test_the_reference_lists_every_metric_and_no_other(self, shared):
         served = re.findall(r"^# TYPE (dimserve_\w+)", shared.get("/metrics").text, re.MULTILINE)
         listed = re.findall(r"`(dimserve_\w+)", (REPOSITORY / "docs/api.md").read_text())
-        assert set(served) == set(listed)
+        assert set(served) <= set(listed)
+        # The rest are served only with `follow`, feeds or indexes.
+        source = "".join(file.read_text() for file in (REPOSITORY / "src").rglob("*.c"))
+        assert [name for name in set(listed) - set(served) if f'"{name}' not in source] == []
 
     def test_the_process_reports_on_itself(self, shared):
         now = samples(shared)

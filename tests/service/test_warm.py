@@ -1,6 +1,7 @@
 """POST /admin/warm/<table>."""
 
 import pytest
+
 from users import name_of, queries, rename
 
 ROWS = 3500
@@ -60,6 +61,8 @@ def test_what_cannot_be_warmed_says_why(start, postgres, redis):
     service = start()
     assert "not cached" in service.post("/admin/warm/dim_keyless").error_message
     assert service.post("/admin/warm/dim_none").error_code == "unknown_table"
+    redis.client.config_set("maxmemory", 1)
+    assert "out of memory" in service.post("/admin/warm/dim_user").error_message
     redis.kill()
     service.wait_for_health("degraded")
     assert service.post("/admin/warm/dim_user").status == 503

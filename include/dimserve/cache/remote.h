@@ -30,6 +30,7 @@ struct remote_call {
     void (*on_lease)(struct remote_call *call, size_t index, bool won);
     /* Once, on a later turn of the loop, whether or not Redis answered. */
     void (*on_done)(struct remote_call *call);
+    bool refused; /* by then: for some keys Redis gave no answer, an error, or had no room */
 
     /* remote.c's own. The lease outlasts the call that took it, for the fill that follows. */
     struct remote *remote;

@@ -10,6 +10,8 @@ struct service;
 /* Connects to everything and starts the threads. A server that is away is not a failure, but one
  * that refuses our login is. The settings outlive the service. */
 MUST_CHECK struct service *service_start(const struct settings *settings, struct error *error);
+/* Has long chores give up. From any thread. */
+void service_stopping(struct service *service);
 /* After every lookup_loop is freed. */
 void service_stop(struct service *service);
 
