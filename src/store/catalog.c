@@ -448,6 +448,6 @@ bool catalog_sync(struct catalog *catalog, size_t store, deadline_t deadline, st
         clock_wait(&catalog->was_read, &catalog->lock, deadline);
     bool read = watcher->read_at >= asked_at;
     pthread_mutex_unlock(&catalog->lock);
-    return read || fail(error, ERROR_TIMEOUT, "the tables of store \"%s\" could not be read in time",
-                        watcher->name);
+    return read || fail(error, ERROR_TIMEOUT,
+                        "the tables of store \"%s\" could not be read in time", watcher->name);
 }

@@ -64,5 +64,6 @@ MUST_CHECK bool store_poll_writes(struct store *store, bool *written, deadline_t
 MUST_CHECK bool store_execute(struct store *store, const char *sql, deadline_t deadline,
                               struct error *error);
 
-/* Appends a name that store_describe takes for this very relation. It begins with a double quote. */
+/* Appends a name that store_describe takes for this very relation. It begins with a double quote.
+ */
 void store_spell_name(struct buf *out, const struct table *table);

@@ -69,8 +69,9 @@ static struct lane *add_lane(struct applier *applier, struct batch *batch,
             route = routes_match(applier->stored_routes, event, batch->arena);
     }
     struct lane *lane = arena_alloc(batch->arena, sizeof *lane);
-    *lane = (struct lane){event, destination_of(event, route, settings, batch->options, batch->arena),
-                          .next = batch->lanes};
+    *lane =
+        (struct lane){event, destination_of(event, route, settings, batch->options, batch->arena),
+                      .next = batch->lanes};
     if (lane->destination.route)
         lane->target =
             targets_find(applier->targets, lane->destination.store, lane->destination.source);

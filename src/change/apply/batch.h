@@ -45,7 +45,7 @@ struct step {
 struct item {
     struct delivery *delivery;
     struct lane *lane; /* NULL where it has nothing to apply */
-    bool open; /* it has no verdict yet */
+    bool open;         /* it has no verdict yet */
     struct step *steps;
     size_t step_count;
 };

@@ -147,7 +147,8 @@ bool evict_steps(struct batch *batch, bool written, struct error *error)
         for (size_t i = 0; i < tableset_count(tables); i++) {
             struct table *served = tableset_at(tables, i);
             if (served->cached && target_is_served_as(lane->target, served))
-                add_view((struct view){batch, evictions, lane->target, served, .may_read = written});
+                add_view(
+                    (struct view){batch, evictions, lane->target, served, .may_read = written});
         }
     }
     bool flushed = evictions_flush(evictions, error);

@@ -46,7 +46,7 @@ static struct step laid_over(const struct step *old, struct step new, struct are
     size_t count = 0;
     for (size_t in_old = 0, in_new = 0; in_old < old->count || in_new < new.count; count++) {
         bool from_new = in_old == old->count ||
-                        (in_new < new.count && new.columns[in_new] <= old->columns[in_old]);
+                        (in_new < new.count &&new.columns[in_new] <= old->columns[in_old]);
         columns[count] = from_new ? new.columns[in_new] : old->columns[in_old];
         values[count] = from_new ? new.values[in_new++] : old->values[in_old];
         in_old += in_old < old->count && old->columns[in_old] == columns[count];

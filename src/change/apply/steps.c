@@ -16,7 +16,7 @@ struct maker {
     struct item *item;
     const struct table *table;
     size_t change; /* the one in hand */
-    bool lenient; /* nothing is written, so a value that cannot be read is merely not known */
+    bool lenient;  /* nothing is written, so a value that cannot be read is merely not known */
 };
 
 static struct str spell_key(const struct maker *maker, const struct str *values)
@@ -57,8 +57,8 @@ static bool read_key(const struct maker *maker, const struct fields *row, const 
                                   maker->batch->scratch, error))
             return false;
         if (!key->values[i].data)
-            return fail(error, ERROR_INVALID_VALUE, "the row has no value for the key column \"%s\"",
-                        column->name);
+            return fail(error, ERROR_INVALID_VALUE,
+                        "the row has no value for the key column \"%s\"", column->name);
     }
     key->text = spell_key(maker, key->values);
     return true;
@@ -67,7 +67,8 @@ static bool read_key(const struct maker *maker, const struct fields *row, const 
 static void add_subject(const struct maker *maker, struct str key)
 {
     struct delivery *delivery = maker->item->delivery;
-    delivery->subjects[delivery->subject_count++] = (struct subject){maker->item->lane->subject, key, maker->change};
+    delivery->subjects[delivery->subject_count++] =
+        (struct subject){maker->item->lane->subject, key, maker->change};
 }
 
 static void add_step(const struct maker *maker, struct step step)
@@ -198,7 +199,8 @@ static void close_without_table(struct batch *batch, struct item *item)
 static bool make_item(struct batch *batch, struct item *item, struct error *error)
 {
     const struct target *target = item->lane->target;
-    struct maker maker = {batch, item, target->table, .lenient = item->lane->destination.route->evict_only};
+    struct maker maker = {batch, item, target->table,
+                          .lenient = item->lane->destination.route->evict_only};
     if (!item->lane->subject.data)
         item->lane->subject = arena_copy(batch->outcomes, str_of(target->subject));
     bool made = add_changes(&maker, error);
