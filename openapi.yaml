@@ -17,7 +17,9 @@ tags:
   - name: tables
     description: What is served.
   - name: admin
-    description: Evictions.
+    description: Evictions and warming.
+  - name: changes
+    description: Change events, and those from feeds that could not be applied.
   - name: operating
     description: Health, metrics and this document. These need no token.
 
@@ -215,6 +217,54 @@ paths:
         "401": { $ref: "#/components/responses/Unauthorized" }
         "403": { $ref: "#/components/responses/Forbidden" }
         "404": { $ref: "#/components/responses/NotFound" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /admin/changes:
+    post:
+      operationId: applyChanges
+      tags: [changes]
+      summary: Apply change events
+      description: |
+        The body is JSON Lines, an array of events or one event, whatever its `Content-Type`.
+        Events are applied in its order. After a 503 some may be stored; send them all again.
+      security: [{ adminToken: [] }, {}]
+      parameters:
+        - name: format
+          in: query
+          required: true
+          schema: { type: string, enum: [maxwell, canal, debezium, flat] }
+          example: maxwell
+        - name: key
+          in: query
+          description: The key's columns, separated by commas, where neither table nor route has one.
+          schema: { type: string, minLength: 1 }
+          example: id
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              oneOf:
+                - $ref: "#/components/schemas/Event"
+                - type: array
+                  maxItems: 500000
+                  items: { $ref: "#/components/schemas/Event" }
+            example: { database: shop, table: brand, type: insert, data: { id: 1, name: Acme } }
+      responses:
+        "200":
+          description: Every event was stored and evicted, or skipped.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Outcome" }
+        "422":
+          description: Some events were rejected. The others were stored and evicted, or skipped.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Outcome" }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "413": { $ref: "#/components/responses/TooLarge" }
         "503": { $ref: "#/components/responses/Unavailable" }
 
@@ -473,6 +523,27 @@ components:
           type: string
           nullable: true
           description: The `_after` of the next page; null on the last.
+    Event:
+      type: object
+      nullable: true
+      description: A message as its producer writes it. A null is a tombstone, and is skipped.
+      additionalProperties: true
+    Outcome:
+      type: object
+      required: [applied, skipped, rejected]
+      additionalProperties: false
+      properties:
+        applied: { type: integer, minimum: 0, description: Rows. }
+        skipped: { type: integer, minimum: 0, description: Events with nothing to apply. }
+        rejected:
+          type: array
+          items:
+            type: object
+            required: [index, reason]
+            additionalProperties: false
+            properties:
+              index: { type: integer, minimum: 0, description: The event's place in the body. }
+              reason: { type: string }
     Table:
       type: object
       required: [name, store, source, columns, key, indexes, cached, scans, ttl_seconds, followed]

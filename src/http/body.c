@@ -1,9 +1,9 @@
 #include "body.h"
 
 #include <stdlib.h>
-#include <yajl/yajl_parse.h>
 
-#define BYTE_ORDER_MARK STR("\xEF\xBB\xBF")
+#include "json_body.h"
+
 #define NO_VALUE ((struct str){0})
 /* Is a value of no type. */
 #define INVALID_VALUE STR("\xFF")
@@ -30,23 +30,9 @@ struct reader {
     size_t nested_start;
 };
 
-static struct str skip_space(struct str text)
-{
-    while (text.len && *text.data && strchr(" \t\r\n", *text.data))
-        text = str_skip(text, 1);
-    return text;
-}
-
-static struct str skip_preamble(struct str json)
-{
-    if (str_starts_with(json, BYTE_ORDER_MARK))
-        json = str_skip(json, BYTE_ORDER_MARK.len);
-    return skip_space(json);
-}
-
 bool body_is_batch(struct str json)
 {
-    return str_starts_with(skip_preamble(json), STR("["));
+    return str_starts_with(json_skip_preamble(json), STR("["));
 }
 
 /* Whether a \uD... escape starts here, with one of these as its second digit. */
@@ -227,15 +213,6 @@ static const yajl_callbacks callbacks = {
     .yajl_end_array = on_close,
 };
 
-static bool explain_malformed(struct reader *reader)
-{
-    char *why = (char *)yajl_get_error(reader->parser, false, NULL, 0);
-    error_set(reader->error, ERROR_BAD_REQUEST, "the body is not JSON, near byte %zu: %.*s",
-              yajl_get_bytes_consumed(reader->parser), (int)strcspn(why, "\n"), why);
-    yajl_free_error(reader->parser, (unsigned char *)why);
-    return false;
-}
-
 /* The end is checked here, since YAJL overlooks an unfinished token after the value. */
 static bool parse(struct reader *reader)
 {
@@ -243,10 +220,10 @@ static bool parse(struct reader *reader)
     yajl_status status =
         yajl_parse(reader->parser, (const unsigned char *)reader->json.data, reader->json.len);
     if (status != yajl_status_ok)
-        return status == yajl_status_error && explain_malformed(reader);
+        return status == yajl_status_error && json_explain_malformed(reader->parser, reader->error);
     if (reader->depth)
         return fail(reader->error, ERROR_BAD_REQUEST, "the body is not JSON: it ends too early");
-    return skip_space(str_skip(reader->json, reader->end)).len == 0 ||
+    return json_skip_space(str_skip(reader->json, reader->end)).len == 0 ||
            fail(reader->error, ERROR_BAD_REQUEST, "the body has more after its JSON value");
 }
 
@@ -254,7 +231,7 @@ bool body_read(struct buf *body, const struct table *table, const struct query *
                struct lookup *lookup, struct error *error)
 {
     struct reader reader = {
-        .json = skip_preamble(buf_str(body)),
+        .json = json_skip_preamble(buf_str(body)),
         .table = table,
         .query = query,
         .lookup = lookup,

@@ -22,8 +22,9 @@ struct site {
     struct feeds *feeds;
     struct service *service;
     struct follower *follower; /* NULL without `follow` */
-    bool loopback;             /* nothing but this machine can connect */
-    struct http_loop *loops;   /* settings->threads of them */
+    struct writers *writers;
+    bool loopback;           /* nothing but this machine can connect */
+    struct http_loop *loops; /* settings->threads of them */
     atomic_bool draining;
     _Alignas(CACHE_LINE) atomic_size_t body_bytes;
 };

@@ -3,12 +3,15 @@ http_sources = files(
   'admin.c',
   'auth.c',
   'body.c',
+  'changes.c',
   'connection.c',
   'dim.c',
   'http_loop.c',
   'intake.c',
+  'json_body.c',
   'linger.c',
   'listener.c',
+  'messages.c',
   'query.c',
   'reply.c',
   'request.c',
@@ -17,6 +20,7 @@ http_sources = files(
   'status.c',
   'tables.c',
   'target.c',
+  'writers.c',
 )
 openapi_source = custom_target(
   input: '../../openapi.yaml', output: 'openapi_yaml.c', capture: true,

@@ -2,8 +2,6 @@
 
 #include <assert.h>
 
-#define DEFAULT_LIST_ROWS 100
-
 /* One option being read. */
 struct reading {
     struct query *query;
@@ -55,18 +53,21 @@ static bool read_invalid(const struct reading *option)
     return read_choice(option, "miss", "error", &option->query->options.invalid_is_miss);
 }
 
+bool query_read_limit(struct str text, size_t *limit, struct error *error)
+{
+    *limit = 0;
+    for (size_t i = 0; i < text.len && *limit <= MAX_LIST_ROWS; i++) {
+        unsigned digit = (unsigned)(text.data[i] - '0');
+        *limit = digit <= 9 ? *limit * 10 + digit : SIZE_MAX;
+    }
+    return (*limit >= 1 && *limit <= MAX_LIST_ROWS) ||
+           fail(error, ERROR_BAD_REQUEST, "_limit is a whole number from 1 to %d", MAX_LIST_ROWS);
+}
+
 static bool read_limit(const struct reading *option)
 {
-    size_t limit = 0;
-    for (size_t i = 0; i < option->value.len && limit <= MAX_LIST_ROWS; i++) {
-        unsigned digit = (unsigned)(option->value.data[i] - '0');
-        limit = digit <= 9 ? limit * 10 + digit : SIZE_MAX;
-    }
     option->query->options.form = LOOKUP_LIST;
-    option->query->options.limit = limit;
-    return (limit >= 1 && limit <= MAX_LIST_ROWS) ||
-           fail(option->error, ERROR_BAD_REQUEST, "_limit is a whole number from 1 to %d",
-                MAX_LIST_ROWS);
+    return query_read_limit(option->value, &option->query->options.limit, option->error);
 }
 
 static bool read_after(const struct reading *option)

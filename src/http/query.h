@@ -4,6 +4,8 @@
 #include "dimserve/lookup/lookup.h"
 #include "target.h"
 
+#define DEFAULT_LIST_ROWS 100
+
 /* Conditions as they were typed, for lookup_add. */
 struct typed_conditions {
     size_t count;
@@ -19,6 +21,8 @@ struct query {
 /* The query points into the target and the arena. */
 MUST_CHECK bool query_read(struct query *query, const struct table *table,
                            const struct target *target, struct arena *arena, struct error *error);
+/* The value of `_limit`. */
+MUST_CHECK bool query_read_limit(struct str text, size_t *limit, struct error *error);
 
 MUST_CHECK bool typed_add(struct typed_conditions *conditions, uint16_t column, struct str value,
                           struct error *error);

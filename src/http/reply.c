@@ -27,9 +27,10 @@ static int append_json(const char *bytes, size_t len, void *out)
     return 0;
 }
 
-static void write_json(struct buf *out, json_t *document)
+void reply_write_json(struct buf *out, json_t *document)
 {
-    json_dump_callback(document, append_json, out, JSON_COMPACT | JSON_REAL_PRECISION(15));
+    json_dump_callback(document, append_json, out,
+                       JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
     json_decref(document);
 }
 
@@ -49,7 +50,7 @@ void reply_owned(struct request *request, unsigned status, const char *content_t
 void reply_json(struct request *request, unsigned status, json_t *document)
 {
     request->reply.owned.len = 0;
-    write_json(&request->reply.owned, document);
+    reply_write_json(&request->reply.owned, document);
     reply_owned(request, status, JSON_TYPE);
 }
 
@@ -150,7 +151,7 @@ void reply_send_last_error(int socket, const struct error *error)
     struct buf body = {0};
     struct buf message = {0};
     metrics_count_error(error->kind);
-    write_json(&body, describe_error(error));
+    reply_write_json(&body, describe_error(error));
     buf_printf(&message,
                "HTTP/1.1 %u %s\r\nConnection: close\r\nContent-Type: " JSON_TYPE
                "\r\n%sContent-Length: %zu\r\n\r\n%.*s",

@@ -23,6 +23,8 @@ struct reply {
 /* Both may be called from a chore. The first takes the document; the second sends reply.owned. */
 void reply_json(struct request *request, unsigned status, json_t *document);
 void reply_owned(struct request *request, unsigned status, const char *content_type);
+/* Appends any value, and takes it. */
+void reply_write_json(struct buf *out, json_t *document);
 
 /* Queues request->error if there is one, and otherwise request->reply. */
 enum MHD_Result reply_queue(struct request *request);

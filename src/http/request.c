@@ -5,6 +5,7 @@
 #include "dim.h"
 #include "intake.h"
 #include "routes.h"
+#include "writers.h"
 
 static void enter(struct request *request, enum stage stage, usec_t now)
 {
@@ -112,7 +113,11 @@ static void end_chore(struct task *task)
 static void run_chore(struct task *task)
 {
     struct request *request = CONTAINER_OF(task, struct request, task);
-    run_handler(request);
+    /* Behind a store that hangs, each would otherwise wait out its own deadline in turn. */
+    if (request->route->kind == ROUTE_WRITE && clock_now() - request->arrived_at > MAX_WRITING_WAIT)
+        error_set(&request->error, ERROR_OVERLOADED, "earlier changes are taking too long");
+    else
+        run_handler(request);
     request->task = (struct task){end_chore};
     loop_post(request->http->loop, &request->task);
 }
@@ -123,7 +128,9 @@ static void start_chore(struct request *request)
     if (request->table)
         table_ref(request->table);
     request->task = (struct task){run_chore};
-    if (service_run_chore(request->http->site->service, &request->task)) {
+    const struct site *site = request->http->site;
+    if (request->route->kind == ROUTE_WRITE ? writers_add(site->writers, request)
+                                            : service_run_chore(site->service, &request->task)) {
         park(request);
         return;
     }
@@ -141,7 +148,7 @@ static void dispatch(struct request *request)
         if (!request->table)
             return;
     }
-    if (request->route->kind == ROUTE_CHORE)
+    if (request->route->kind == ROUTE_CHORE || request->route->kind == ROUTE_WRITE)
         start_chore(request);
     else
         run_handler(request);

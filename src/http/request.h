@@ -43,6 +43,8 @@ struct request {
     struct arena arena;
 
     struct task task;
+    STAILQ_ENTRY(request) next_writing;
+    struct applier *applier; /* during a ROUTE_WRITE handler only */
     struct lookup *lookup;
     bool is_lookup;
     bool miss_is_error;

@@ -1,6 +1,7 @@
 #include "routes.h"
 
 #include "admin.h"
+#include "changes.h"
 #include "dim.h"
 #include "status.h"
 #include "tables.h"
@@ -13,6 +14,7 @@ static const struct route routes[] = {
     {"DELETE", "/admin/cache", ACCESS_ADMIN, ROUTE_CHORE, admin_evict_all},
     {"DELETE", "/admin/cache/{table}", ACCESS_ADMIN, ROUTE_CHORE, admin_evict_in_table},
     {"POST", "/admin/warm/{table}", ACCESS_ADMIN, ROUTE_CHORE, admin_warm},
+    {"POST", "/admin/changes", ACCESS_ADMIN, ROUTE_WRITE, changes_apply},
     {"GET", "/tables", ACCESS_READ, ROUTE_QUICK, tables_list},
     {"GET", "/tables/{table}", ACCESS_READ, ROUTE_QUICK, tables_describe},
     {"GET", "/health", ACCESS_ANYONE, ROUTE_QUICK, status_health},

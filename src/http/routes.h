@@ -13,6 +13,7 @@ enum route_kind {
     ROUTE_LOOKUP, /* on the loop, and timed */
     ROUTE_QUICK,  /* on the loop: it must not block */
     ROUTE_CHORE,  /* on a thread where it may block, and must leave the loop's things alone */
+    ROUTE_WRITE,  /* a chore that waits its turn among the writers */
 };
 
 struct route {

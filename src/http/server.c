@@ -10,6 +10,7 @@
 #include "dimserve/base/log.h"
 #include "http_loop.h"
 #include "listener.h"
+#include "writers.h"
 
 /* Descriptors that clients may not have: for stores, Redis, the loops and lingering sockets. */
 #define RESERVED_FILES 128
@@ -137,6 +138,7 @@ bool server_start(struct server *server, struct service *service, struct followe
     site->feeds = feeds;
     site->service = service;
     site->follower = follower;
+    site->writers = writers_new(service);
     for (; server->loops_started < site->settings->threads; server->loops_started++)
         if (!http_loop_start(&site->loops[server->loops_started], site, error))
             return false;
@@ -170,6 +172,7 @@ void server_free(struct server *server)
         http_loop_stop(&server->site.loops[i]);
     for (size_t i = 0; i < server->loops_started; i++)
         http_loop_join(&server->site.loops[i]);
+    writers_free(server->site.writers);
     free(server->site.loops);
     free(server);
 }

@@ -138,3 +138,32 @@ bool target_parse(struct target *target, char *text, size_t len, struct error *e
         return false;
     return !take_char(&cursor, '?') || parse_query(target, &cursor, error);
 }
+
+static bool read_parameter(const struct argument *argument, struct parameter *parameters,
+                           size_t count, struct error *error)
+{
+    for (size_t i = 0; i < count; i++) {
+        struct parameter *parameter = &parameters[i];
+        if (!str_equal(argument->name, str_of(parameter->name)))
+            continue;
+        if (parameter->value.data)
+            return fail(error, ERROR_BAD_REQUEST, "%s is given twice", parameter->name);
+        parameter->value = argument->value;
+        return true;
+    }
+    error_set(error, ERROR_BAD_REQUEST, "this route has no parameter \"%.*s\"",
+              STR_ARG(argument->name));
+    for (size_t i = 0; i < count; i++)
+        error_set(error, ERROR_BAD_REQUEST, "%s%s %s", error->message, i ? " and" : "; it takes",
+                  parameters[i].name);
+    return false;
+}
+
+bool target_read_parameters(const struct target *target, struct parameter *parameters, size_t count,
+                            struct error *error)
+{
+    for (size_t i = 0; i < target->argument_count; i++)
+        if (!read_parameter(&target->arguments[i], parameters, count, error))
+            return false;
+    return true;
+}

@@ -27,3 +27,13 @@ struct target {
 MUST_CHECK bool target_parse(struct target *target, char *text, size_t len, struct error *error);
 /* Whether it is UTF-8 without NUL bytes. */
 bool target_is_text(struct str bytes);
+
+struct parameter {
+    const char *name;
+    struct str value; /* NULL data unless given */
+};
+
+/* For a route with a fixed set of parameters: fills in their values, and refuses any other and any
+ * that comes twice. */
+MUST_CHECK bool target_read_parameters(const struct target *target, struct parameter *parameters,
+                                       size_t count, struct error *error);

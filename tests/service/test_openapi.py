@@ -21,7 +21,7 @@ SCHEMATHESIS_SETTINGS = """
     suppress-health-check = ["too_slow", "filter_too_much"]
 
     # Which columns and values are valid depends on the table, and no schema can say that.
-    checks.positive_data_acceptance.expected-statuses = ["2xx", "400", "404"]
+    checks.positive_data_acceptance.expected-statuses = ["2xx", "400", "404", "422"]
 
     dictionaries.tables.values = ["dim_city", "DIM_CITY", "dim_stock", "dim_staff", "dim_keyless"]
     dictionaries.keys.values = ["1", "007", "404"]

@@ -10,6 +10,11 @@
 #define MAX_CONDITIONS 16
 #define MAX_BATCH_KEYS 10000
 #define MAX_LIST_ROWS 1000
+/* Events in one POST /admin/changes. */
+#define MAX_REQUEST_EVENTS 500000
+/* Requests that write to a store: how many run at once, and how long one may wait for its turn. */
+#define MAX_WRITING_REQUESTS 2
+#define MAX_WRITING_WAIT (30 * SECOND)
 #define MAX_BODY_BYTES (16 * MIB)
 #define MAX_ANSWER_BYTES (64 * MIB)
 #define MAX_JSON_DEPTH 64

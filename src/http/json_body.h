@@ -1,0 +1,13 @@
+/* What the readers of JSON request bodies share. */
+#pragma once
+
+#include <yajl/yajl_parse.h>
+
+#include "dimserve/base/error.h"
+
+/* Space as YAJL has it. */
+struct str json_skip_space(struct str text);
+/* Skips a byte order mark and space. */
+struct str json_skip_preamble(struct str json);
+/* After yajl_status_error. Always false. */
+bool json_explain_malformed(yajl_handle parser, struct error *error);
