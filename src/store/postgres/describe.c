@@ -161,7 +161,9 @@ static int places_of(const json_t *facts, enum type type)
     int modifier = (int)json_integer_value(json_object_get(facts, "modifier"));
     if (type == TYPE_DECIMAL && modifier >= 0)
         return (modifier - 4) & 0x400 ? 0 : (modifier - 4) & 0x3ff;
-    return type == TYPE_TIME || type == TYPE_TIMESTAMP || type == TYPE_TIMESTAMP_TZ ? modifier : -1;
+    if (!pg_has_seconds(type))
+        return -1;
+    return modifier >= 0 ? modifier : PG_SECOND_PLACES;
 }
 
 static char *hint_for(const json_t *facts, struct scalar scalar)

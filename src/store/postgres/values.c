@@ -6,8 +6,6 @@
 
 #include "../sql.h"
 
-#define FRACTION_DIGITS 6
-
 char *pg_hint_write(struct pg_hint hint)
 {
     return xasprintf("%d%d%d%d%d%d%c%d:%s", hint.primary, hint.cast_column, hint.stand_in,
@@ -41,19 +39,6 @@ void pg_add_comparable(struct buf *sql, const struct column *column)
         buf_printf(sql, "::%s", hint.cast);
 }
 
-bool pg_can_hold(const struct column *column, struct str value)
-{
-    if (column->type != TYPE_TIME && column->type != TYPE_TIMESTAMP &&
-        column->type != TYPE_TIMESTAMP_TZ)
-        return true;
-    const char *point = memchr(value.data, '.', value.len);
-    if (!point)
-        return true;
-    struct str fraction = str_skip(value, (size_t)(point + 1 - value.data));
-    return fraction.len <= FRACTION_DIGITS || fraction.data[FRACTION_DIGITS] < '0' ||
-           fraction.data[FRACTION_DIGITS] > '9';
-}
-
 /* Whether a number or a time in the text, which may be an array of them, needs more places. */
 static bool exceeds_places(struct str text, int places)
 {
@@ -68,6 +53,11 @@ static bool exceeds_places(struct str text, int places)
             return true;
     }
     return false;
+}
+
+bool pg_can_hold(const struct column *column, struct str value)
+{
+    return !pg_has_seconds(column->type) || !exceeds_places(value, PG_SECOND_PLACES);
 }
 
 bool pg_keeps_whole(const struct column *column, struct str value)

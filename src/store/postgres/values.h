@@ -7,6 +7,12 @@
 
 /* The longest name, and value of the type `name`, that is not cut short. */
 #define PG_NAME_BYTES 63
+#define PG_SECOND_PLACES 6
+
+static inline bool pg_has_seconds(enum type type)
+{
+    return type == TYPE_TIME || type == TYPE_TIMESTAMP || type == TYPE_TIMESTAMP_TZ;
+}
 
 /* What column.store_hint holds. */
 struct pg_hint {
@@ -16,7 +22,7 @@ struct pg_hint {
     bool arbiter;     /* `primary`, and ON CONFLICT can rely on that key */
     bool generated;   /* cannot be written */
     bool identity;    /* GENERATED ALWAYS AS IDENTITY: can be inserted, but not updated */
-    int places;       /* after the point, that its declaration rounds to; -1: it does not */
+    int places;       /* after the point, that a value is rounded to; -1: it is not */
     char delimiter;   /* between an array's elements */
     const char *cast; /* the type of a bound value: never one that would cut or round it */
 };

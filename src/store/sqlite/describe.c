@@ -99,8 +99,10 @@ static void add_column(struct table *table, sqlite3_stmt *select, int field)
     enum type type = type_of(declared ? declared : "");
     struct column *column = table_add_column(table, sqlite3_column_name(select, field),
                                              declared ? declared : "ANY", type);
-    if (strcasecmp(column->store_type, LITE_UINT64) == 0)
+    if (strcasecmp(column->store_type, LITE_UINT64) == 0) {
+        column->min = 0;
         column->max = UINT64_MAX;
+    }
     column->nullable = !required || strcmp(origin, table->relation) != 0;
     column->exact = type != TYPE_OTHER && type != TYPE_JSON &&
                     (type != TYPE_TEXT || (collation && strcasecmp(collation, "BINARY") == 0));

@@ -18,9 +18,9 @@
 #define USUAL_TIMESTAMP                                                                            \
     "# IN (" ZONED(BARE) ", " ZONED(PADDED(23)) ", " ZONED(PADDED(26)) ") AND @ = ?"
 /* An offset moves the stored date by less than a day. */
-#define ANY_TIMESTAMP                                                                              \
-    "# >= coalesce(date(substr(?, 1, 10), '-1 day'), '')"                                          \
-    " AND # < coalesce(date(substr(?, 1, 10), '+2 days'), '~') AND @ = ?"
+#define FROM_DAY_BEFORE "# >= coalesce(date(substr(?, 1, 10), '-1 day'), '')"
+#define TO_DAY_AFTER " AND # < coalesce(date(substr(?, 1, 10), '+2 days'), '~')"
+#define ANY_TIMESTAMP FROM_DAY_BEFORE TO_DAY_AFTER " AND @ = ?"
 
 static const struct comparison {
     const char *equal;   /* NULL: # = ? */
@@ -50,13 +50,14 @@ static const struct comparison *comparison_of(const struct column *column)
     return lite_is_decimal_text(column) ? &decimal_text : &comparisons[column->type];
 }
 
+/* With the parameter 0, ? is the same as @. */
 static void expand(struct buf *sql, const char *pattern, const struct column *column,
                    size_t parameter)
 {
     for (; *pattern; pattern++) {
         if (*pattern == '#') {
             sql_add_column(sql, column->name);
-        } else if (*pattern == '@') {
+        } else if (*pattern == '@' || (*pattern == '?' && parameter == 0)) {
             buf_printf(sql, "dimserve_canonical(%d, ", (int)column->type);
             sql_add_column(sql, column->name);
             buf_add_char(sql, ')');
@@ -80,6 +81,13 @@ void lite_add_equality(struct buf *sql, const struct column *column, size_t para
     const struct comparison *comparison = comparison_of(column);
     const char *equal = usual_only && comparison->usual ? comparison->usual : comparison->equal;
     expand(sql, equal ? equal : "# = ?", column, parameter);
+}
+
+void lite_add_rare_timestamp(struct buf *sql, const struct column *column)
+{
+    expand(sql, FROM_DAY_BEFORE, column, 1);
+    expand(sql, TO_DAY_AFTER, column, 2);
+    expand(sql, " AND # <> @ AND NOT (" USUAL_TIMESTAMP ")", column, 0);
 }
 
 static void add_equalities(struct buf *sql, const struct table *table, struct conditions where,

@@ -42,6 +42,8 @@ MUST_CHECK bool lite_finish(struct lite_store *self, sqlite3_stmt *statement, in
  * spelt when stored. `usual_only` is quicker, but blind to rare spellings. */
 void lite_add_equality(struct buf *sql, const struct column *column, size_t parameter,
                        bool usual_only);
+/* Appends a condition that holds at least for the rare spellings of timestamps from ?1 to ?2. */
+void lite_add_rare_timestamp(struct buf *sql, const struct column *column);
 
 bool lite_list(struct store *store, struct name_list *names, deadline_t deadline,
                struct error *error);

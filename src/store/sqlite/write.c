@@ -7,12 +7,15 @@
 #include "sqlite.h"
 #include "values.h"
 
+#define MIN_SURVEYED_ROWS 16
+
 struct writer {
     struct lite_store *store;
     const struct table *table;
     const struct write *write;
     struct error *error;
     struct buf sql;
+    bool first_is_usual; /* the key's first column has no rare spelling that matters */
 };
 
 static const struct column *column_at(const struct writer *writer, size_t place)
@@ -39,7 +42,8 @@ static void add_match(struct writer *writer, const char *before, size_t shift, b
         size_t place = sql_place_of(writer->write, key->at[i]) + shift;
         add(writer, i ? " AND " : before);
         lite_add_equality(&writer->sql, column_at(writer, place),
-                          writer->write->column_count + place + 1, usual_only);
+                          writer->write->column_count + place + 1,
+                          usual_only || (i == 0 && writer->first_is_usual));
     }
 }
 
@@ -100,6 +104,43 @@ static bool run_rows(struct writer *writer, sqlite3_stmt *const *statements, siz
                 return false;
     }
     return true;
+}
+
+static bool precedes(struct str a, struct str b)
+{
+    size_t len = size_min(a.len, b.len);
+    return len > 0 && memcmp(a.data, b.data, len) < 0;
+}
+
+/* Allowing for a timestamp's rare spellings reads three days of the index for each row. One pass
+ * over all the write's days mostly shows that there are none. */
+static bool survey_spellings(struct writer *writer)
+{
+    const struct write *write = writer->write;
+    const struct column *column = &writer->table->columns[writer->table->key.at[0]];
+    writer->first_is_usual = false;
+    if (write->row_count < MIN_SURVEYED_ROWS || write->kind == WRITE_MOVE ||
+        (column->type != TYPE_TIMESTAMP && column->type != TYPE_TIMESTAMP_TZ))
+        return true;
+    const struct str *values = write->values + sql_place_of(write, writer->table->key.at[0]);
+    struct str first = *values;
+    struct str last = *values;
+    for (size_t row = 1; row < write->row_count; row++) {
+        struct str value = values[row * write->column_count];
+        first = precedes(value, first) ? value : first;
+        last = precedes(last, value) ? value : last;
+    }
+    add_table(writer, "SELECT 1 FROM ");
+    add(writer, " WHERE ");
+    lite_add_rare_timestamp(&writer->sql, column);
+    sqlite3_stmt *statement = prepare(writer);
+    if (!statement)
+        return false;
+    lite_bind(statement, 1, column, first);
+    lite_bind(statement, 2, column, last);
+    int status = sqlite3_step(statement);
+    writer->first_is_usual = status == SQLITE_DONE;
+    return lite_finish(writer->store, statement, status, writer->error);
 }
 
 /* An inexact key is set too, as it may have come in a new spelling. */
@@ -205,7 +246,7 @@ bool lite_write(struct store *store, const struct table *table, const struct wri
     bool ok = true;
     for (size_t i = 0; ok && i < count; i++) {
         writer.write = &writes[i];
-        ok = makers[writes[i].kind](&writer);
+        ok = survey_spellings(&writer) && makers[writes[i].kind](&writer);
     }
     buf_free(&writer.sql);
     return lite_end_writing(writer.store, ok, error);
