@@ -27,7 +27,8 @@ enum write_kind {
     WRITE_UPSERT, /* sets these columns, the key's among them; others keep their value or default */
     WRITE_DELETE, /* the columns are the key's, in key order */
     WRITE_MOVE,   /* the columns are the key's twice: gives the row with the first key, if there is
-                     one, the second, in place of any row that has it */
+                     one, the second. Where a row has that already, as in a replay, it stays and the
+                     first goes */
     WRITE_TRUNCATE, /* no columns and no rows */
 };
 

@@ -201,30 +201,31 @@ static void add_upsert(struct script *script)
     end_with_rows(script);
 }
 
-static void add_deletion(struct script *script, size_t shift)
+static void add_deletion(struct script *script)
 {
     add_table(script, " DELETE FROM ");
     add(script, " USING w WHERE ");
-    add_match(script, shift);
+    add_match(script, 0);
 }
 
 static void add_delete(struct script *script)
 {
     add_rows(script);
-    add_deletion(script, 0);
+    add_deletion(script);
     end_with_rows(script);
 }
 
 /* The two keys may be one to the store, as under citext. */
-static void add_making_room(struct script *script)
+static void add_delete_superseded(struct script *script)
 {
+    size_t width = script->table->key.count;
     add_rows(script);
-    add_deletion(script, script->table->key.count);
+    add_deletion(script);
     add(script, " AND NOT (");
-    add_match(script, 0);
+    add_match(script, width);
     add_table(script, ") AND EXISTS (SELECT FROM ");
     add(script, " WHERE ");
-    add_match(script, 0);
+    add_match(script, width);
     add(script, ")");
     end_with_rows(script);
 }
@@ -249,7 +250,7 @@ static void add_move_by_insert(struct script *script)
 {
     add_rows(script);
     add(script, ", gone AS (");
-    add_deletion(script, 0);
+    add_deletion(script);
     add(script, " RETURNING w.*, ROW(t.*)::");
     sql_add_relation(&script->sql, script->table);
     add(script, " AS old)");
@@ -270,7 +271,7 @@ static void add_move(struct script *script)
         }
         identity |= hint.identity;
     }
-    add_making_room(script);
+    add_delete_superseded(script);
     (identity ? add_move_by_insert : add_move_by_update)(script);
 }
 

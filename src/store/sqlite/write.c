@@ -212,15 +212,16 @@ static bool delete_rows(struct writer *writer)
 /* The two keys may be one to the store, as under NOCASE. */
 static bool move(struct writer *writer)
 {
+    size_t width = writer->table->key.count;
     add_table(writer, "DELETE FROM ");
-    add_match(writer, " WHERE ", writer->table->key.count, false);
-    add_match(writer, " AND NOT (", 0, false);
-    add_table(writer, ") AND EXISTS (SELECT 1 FROM ");
     add_match(writer, " WHERE ", 0, false);
+    add_match(writer, " AND NOT (", width, false);
+    add_table(writer, ") AND EXISTS (SELECT 1 FROM ");
+    add_match(writer, " WHERE ", width, false);
     add(writer, ")");
-    sqlite3_stmt *make_room = prepare(writer);
-    sqlite3_stmt *update = make_room ? prepare_update(writer, false) : NULL;
-    return update && run_rows(writer, (sqlite3_stmt *[]){make_room, update}, 2, true);
+    sqlite3_stmt *superseded = prepare(writer);
+    sqlite3_stmt *update = superseded ? prepare_update(writer, false) : NULL;
+    return update && run_rows(writer, (sqlite3_stmt *[]){superseded, update}, 2, true);
 }
 
 static bool delete_all(struct writer *writer)
