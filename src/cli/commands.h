@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dimserve/base/settings.h"
+#include "dimserve/change/load.h"
 
 #define MAX_OPERANDS 2
 
@@ -9,11 +10,14 @@
 struct operands {
     const char *words[MAX_OPERANDS];
     size_t count;
+    struct load_options load; /* the options that only `load` takes */
 };
 
 MUST_CHECK bool command_serve(struct settings *settings, struct error *error);
 MUST_CHECK bool command_demo(struct settings *settings, struct error *error);
 MUST_CHECK bool command_check(struct settings *settings, struct error *error);
+MUST_CHECK bool command_load(struct settings *settings, const struct operands *operands,
+                             struct error *error);
 MUST_CHECK bool command_verify(struct settings *settings, const struct operands *operands,
                                struct error *error);
 MUST_CHECK bool command_unfollow(struct settings *settings, struct error *error);

@@ -33,6 +33,21 @@ static const struct command {
     {"check", command_check, "Try the settings and say what to fix",
      "Validates the settings, connects to every store and to Redis, lists the served\n"
      "tables with their keys and indexes, and says what to fix. Serves nothing."},
+    {"load",
+     NULL,
+     "Put the rows of a CSV or JSON Lines file into a table",
+     "Checks the whole FILE (- is standard input), upserts its rows, and evicts them.\n"
+     "It creates the table and its columns where they are missing.\n"
+     "\n"
+     "      --key A,B           The columns that tell rows apart, if the table has no key\n"
+     "      --type A=T,B=T      Types for new columns: text, integer, decimal, float,\n"
+     "                          boolean, date, time, timestamp, timestamp_tz, uuid, json\n"
+     "      --encoding NAME     Such as windows-1252; default UTF-8, or what a BOM says\n"
+     "      --separator C       Default: comma, semicolon, tab or |, as the header has\n"
+     "      --decimal MARK      point or comma, where the numbers do not tell\n"
+     "      --dates ORDER       dmy or mdy, where the dates do not tell\n"
+     "      --null WORD         A further way to write no value, such as NULL",
+     {command_load, "TABLE FILE", 2, 2}},
     {"unfollow", command_unfollow, "Drop the replication slot and the publication",
      "Drops what `follow` made in PostgreSQL, so that no WAL is kept for it any more.\n"
      "Stop the instances that follow first. Running it again does no harm."},
@@ -45,11 +60,29 @@ static const struct command {
      {command_verify, "[TABLE]", 0, 1}},
 };
 
+/* An option of `load` is this, plus where its value goes. */
+#define LOAD_OPTIONS 256
+#define LOAD_OPTION(name, member)                                                                  \
+    {                                                                                              \
+        name, required_argument, NULL, LOAD_OPTIONS + offsetof(struct load_options, member)        \
+    }
+
 static const struct option options[] = {
-    {"config", required_argument, NULL, 'c'},   {"listen", required_argument, NULL, 'L'},
-    {"database", required_argument, NULL, 'D'}, {"redis", required_argument, NULL, 'R'},
-    {"threads", required_argument, NULL, 'T'},  {"help", no_argument, NULL, 'h'},
-    {"version", no_argument, NULL, 'V'},        {0},
+    {"config", required_argument, NULL, 'c'},
+    {"listen", required_argument, NULL, 'L'},
+    {"database", required_argument, NULL, 'D'},
+    {"redis", required_argument, NULL, 'R'},
+    {"threads", required_argument, NULL, 'T'},
+    {"help", no_argument, NULL, 'h'},
+    {"version", no_argument, NULL, 'V'},
+    LOAD_OPTION("key", key),
+    LOAD_OPTION("type", types),
+    LOAD_OPTION("encoding", encoding),
+    LOAD_OPTION("separator", separator),
+    LOAD_OPTION("decimal", decimal),
+    LOAD_OPTION("dates", dates),
+    LOAD_OPTION("null", null),
+    {0},
 };
 
 static const char options_help[] =
@@ -73,6 +106,7 @@ struct invocation {
     const struct command *command;
     struct settings_flags flags;
     struct operands operands;
+    const char *load_option; /* one that was given, as typed */
     bool help;
     bool version;
 };
@@ -161,9 +195,23 @@ static bool refuse_option(const char *argument, struct error *error)
     return fail(error, ERROR_SETTINGS, "unknown option \"-%c\"", optopt);
 }
 
+static bool take_load_option(struct invocation *invocation, size_t offset, const char *argument,
+                             struct error *error)
+{
+    const char **value = (const char **)((char *)&invocation->operands.load + offset);
+    if (*value)
+        return fail(error, ERROR_SETTINGS, "%.*s is given twice; a list goes in one, with commas",
+                    STR_ARG(first_word(argument)));
+    *value = optarg;
+    invocation->load_option = argument;
+    return true;
+}
+
 static bool take_option(struct invocation *invocation, int letter, const char *argument,
                         struct error *error)
 {
+    if (letter >= LOAD_OPTIONS)
+        return take_load_option(invocation, (size_t)letter - LOAD_OPTIONS, argument, error);
     struct settings_flags *flags = &invocation->flags;
     switch (letter) {
     case 'c':
@@ -213,6 +261,9 @@ static bool read_arguments(struct invocation *invocation, int count, char **argu
     if (!command)
         return fail(error, ERROR_SETTINGS,
                     "a command is needed, such as serve, demo, check or unfollow");
+    if (invocation->load_option && command->operands.run != command_load)
+        return fail(error, ERROR_SETTINGS, "only load takes %.*s",
+                    STR_ARG(first_word(invocation->load_option)));
     return invocation->operands.count >= command->operands.least ||
            fail(error, ERROR_SETTINGS, "%s needs %s", command->name, command->operands.usage);
 }

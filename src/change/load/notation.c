@@ -1,0 +1,258 @@
+#include "notation.h"
+
+#include <ctype.h>
+#include <time.h>
+
+#include "dimserve/base/names.h"
+#include "dimserve/model/value.h"
+#include "source.h"
+
+#define MAX_MOMENT_BYTES 63
+#define NO_BREAK_SPACE "\xC2\xA0"
+
+static bool take(struct str *rest, const char *text)
+{
+    if (rest->len == 0 || rest->data[0] != text[0] || !str_starts_with(*rest, str_of(text)))
+        return false;
+    *rest = str_skip(*rest, strlen(text));
+    return true;
+}
+
+static bool take_last(struct str *rest, char c)
+{
+    bool there = rest->len > 0 && rest->data[rest->len - 1] == c;
+    rest->len -= there;
+    return there;
+}
+
+static bool take_space(struct str *rest)
+{
+    return take(rest, " ") || take(rest, NO_BREAK_SPACE) || take(rest, "\u202F");
+}
+
+/* Returns how many. */
+static size_t copy_digits(struct str *rest, struct buf *out)
+{
+    size_t count = 0;
+    while (count < rest->len && isdigit((unsigned char)rest->data[count]))
+        count++;
+    buf_add(out, rest->data, count);
+    *rest = str_skip(*rest, count);
+    return count;
+}
+
+static bool take_minus(struct str *rest, struct numeral *numeral)
+{
+    if (take(rest, "-") || take(rest, "\u2212"))
+        return true;
+    if (take(rest, "+")) {
+        numeral->like_code = true;
+        return false;
+    }
+    numeral->bracketed = take_last(rest, '-') || (str_starts_with(*rest, STR("(")) &&
+                                                  take_last(rest, ')') && take(rest, "("));
+    return numeral->bracketed;
+}
+
+static bool copy_whole(struct str *rest, char mark, struct numeral *numeral, struct buf *out)
+{
+    bool zero_first = str_starts_with(*rest, STR("0"));
+    size_t first = copy_digits(rest, out);
+    numeral->like_code |= first == 0 || (zero_first && first > 1);
+    for (;;) {
+        bool spaced = take_space(rest);
+        if (!spaced && !take(rest, mark == '.' ? "," : ".") && !take(rest, "'"))
+            return true;
+        numeral->grouped = true;
+        numeral->spaced |= spaced;
+        if (first == 0 || first > 3 || zero_first || copy_digits(rest, out) != 3)
+            return false;
+    }
+}
+
+static bool copy_exponent(struct str *rest, struct numeral *numeral, struct buf *out)
+{
+    if (!take(rest, "e") && !take(rest, "E"))
+        return true;
+    bool negative = take(rest, "-");
+    /* Programs write the sign; 1e5 and 12E3 are as likely to be codes. */
+    numeral->like_code |= !negative && !take(rest, "+");
+    numeral->exponent = true;
+    buf_add_text(out, negative ? "e-" : "e");
+    size_t digits = copy_digits(rest, out);
+    numeral->like_code |= digits > 3;
+    return digits > 0;
+}
+
+bool read_number(struct str text, char mark, struct numeral *numeral, struct buf *out)
+{
+    *numeral = (struct numeral){0};
+    out->len = 0;
+    if (take_minus(&text, numeral))
+        buf_add_char(out, '-');
+    size_t sign = out->len;
+    if (!copy_whole(&text, mark, numeral, out))
+        return false;
+    if (take(&text, mark == '.' ? "." : ",")) {
+        buf_add_char(out, '.');
+        numeral->places = copy_digits(&text, out);
+        if (numeral->places == 0)
+            return false;
+        numeral->ends_in_zero = out->data[out->len - 1] == '0';
+    }
+    numeral->like_code |= str_equal(buf_str(out), STR("-0"));
+    return out->len > sign && copy_exponent(&text, numeral, out) && text.len == 0;
+}
+
+static bool take_small(struct str *rest, size_t least_digits, int *value)
+{
+    size_t count = 0;
+    for (*value = 0; count < 2 && rest->len > 0 && isdigit((unsigned char)*rest->data); count++) {
+        *value = *value * 10 + (*rest->data - '0');
+        *rest = str_skip(*rest, 1);
+    }
+    return count >= least_digits;
+}
+
+/* Takes AM or PM from the end. */
+static bool move_to_24_hours(struct str *rest, int *hour)
+{
+    struct str front = *rest;
+    if (!take_last(&front, 'M') && !take_last(&front, 'm'))
+        return true;
+    bool afternoon = take_last(&front, 'P') || take_last(&front, 'p');
+    if ((!afternoon && !take_last(&front, 'A') && !take_last(&front, 'a')) || *hour > 12)
+        return false;
+    *hour = *hour % 12 + (afternoon ? 12 : 0);
+    *rest = front;
+    return true;
+}
+
+bool read_time(struct str text, struct moment *moment, struct buf *out)
+{
+    int hour;
+    int minute;
+    if (!take_small(&text, 1, &hour) || !take(&text, ":") || !take_small(&text, 2, &minute) ||
+        !move_to_24_hours(&text, &hour))
+        return false;
+    buf_printf(out, "%02d:%02d", hour, minute);
+    if (take(&text, ":")) {
+        buf_add_char(out, ':');
+        copy_digits(&text, out);
+    }
+    if (take(&text, ".") || take(&text, ",")) {
+        buf_add_char(out, '.');
+        moment->past_microseconds = copy_digits(&text, out) > 6;
+    }
+    take_space(&text);
+    buf_add_str(out, text);
+    moment->has_time = true;
+    moment->has_zone = text.len > 0;
+    return true;
+}
+
+/* Returns what follows the date, or NULL. */
+static const char *parse_date(const char *text, bool day_first, struct tm *date, bool *short_year)
+{
+    enum {
+        EITHER,
+        DAY_FIRST,
+        MONTH_FIRST
+    };
+    static const struct {
+        const char *format;
+        int order;
+        size_t least; /* bytes: 2024.1.2 and 1.2.24 are more often versions than dates */
+    } spellings[] = {
+        {"%Y-%m-%d"},
+        {"%Y/%m/%d"},
+        {"%Y.%m.%d", EITHER, 10},
+        {"%Y年%m月%d日"},
+        {"%d.%m.%Y"},
+        {"%d %b %Y"},
+        {"%d-%b-%Y"},
+        {"%b %d, %Y"},
+        {"%d/%m/%Y", DAY_FIRST},
+        {"%d-%m-%Y", DAY_FIRST},
+        {"%m/%d/%Y", MONTH_FIRST},
+        {"%m-%d-%Y", MONTH_FIRST},
+        {"%d/%m/%y", DAY_FIRST},
+        {"%m/%d/%y", MONTH_FIRST},
+        {"%d.%m.%y", EITHER, 8},
+        {"%d-%b-%y"},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(spellings); i++) {
+        if (spellings[i].order == (day_first ? MONTH_FIRST : DAY_FIRST))
+            continue;
+        const char *rest = strptime(text, spellings[i].format, date);
+        /* %Y takes fewer than four digits too, which only ISO's 0001-01-01 may mean. */
+        if (!rest || (size_t)(rest - text) < spellings[i].least ||
+            (date->tm_year < 1000 - 1900 && (i > 0 || strspn(text, "0123456789") != 4)))
+            continue;
+        *short_year = strchr(spellings[i].format, 'y') != NULL;
+        return rest;
+    }
+    return NULL;
+}
+
+static bool moment_exists(struct buf *text)
+{
+    static const struct column timestamp = {.type = TYPE_TIMESTAMP};
+    struct buf canonical = {0};
+    bool exists = value_canonical(&timestamp, buf_str(text), &canonical) == VALUE_OK;
+    buf_free(&canonical);
+    return exists;
+}
+
+bool read_moment(struct str text, bool day_first, struct moment *moment, struct buf *out)
+{
+    char copy[MAX_MOMENT_BYTES + 1];
+    if (text.len < strlen("1/2/24") || text.len > MAX_MOMENT_BYTES)
+        return false;
+    memcpy(copy, text.data, text.len);
+    copy[text.len] = '\0';
+    *moment = (struct moment){0};
+    struct tm date = {0};
+    const char *end = parse_date(copy, day_first, &date, &moment->short_year);
+    if (!end)
+        return false;
+    out->len = 0;
+    buf_printf(out, "%04d-%02d-%02d", date.tm_year + 1900, date.tm_mon + 1, date.tm_mday);
+    struct str rest = str_of(end);
+    if (rest.len == 0)
+        return moment_exists(out);
+    buf_add_char(out, 'T');
+    return (take(&rest, "T") || take(&rest, ", ") || take_space(&rest)) &&
+           read_time(without_blanks(rest), moment, out) && moment_exists(out);
+}
+
+void fold_heading(struct str heading, struct buf *out)
+{
+    struct buf joined = {0};
+    for (bool gap = false; heading.len > 0;) {
+        if (take_space(&heading) || take(&heading, "\t") || take(&heading, "\r") ||
+            take(&heading, "\n")) {
+            gap = joined.len > 0;
+            continue;
+        }
+        if (gap)
+            buf_add_char(&joined, '_');
+        gap = false;
+        buf_add_char(&joined, heading.data[0]);
+        heading = str_skip(heading, 1);
+    }
+    name_lower(out, buf_str(&joined));
+    buf_free(&joined);
+}
+
+bool same_heading(struct str a, struct str b)
+{
+    struct buf first = {0};
+    struct buf second = {0};
+    fold_heading(a, &first);
+    fold_heading(b, &second);
+    bool same = str_equal(buf_str(&first), buf_str(&second));
+    buf_free(&first);
+    buf_free(&second);
+    return same;
+}

@@ -1,0 +1,70 @@
+/* dimserve load: the progress bar, stopping on a signal, and the summary. */
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+
+#include "commands.h"
+#include "progress.h"
+
+static atomic_bool interrupted;
+
+static void interrupt(UNUSED int number)
+{
+    interrupted = true;
+}
+
+/* Without SA_RESTART, so that a wait for standard input ends. A second signal kills. */
+static void stop_on_signals(void)
+{
+    const struct sigaction action = {.sa_handler = interrupt, .sa_flags = SA_RESETHAND};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+}
+
+static bool advance(void *progress, const char *stage, uint64_t done, uint64_t total)
+{
+    progress_show(progress, stage, done, total);
+    return !interrupted;
+}
+
+static void explain_failure(const struct load_report *report, struct error *error)
+{
+    struct buf outcome = {0};
+    if (report->stored > 0)
+        buf_printf(&outcome, "Stored and evicted: the first %zu of %zu rows, up to line %zu. ",
+                   report->stored, report->rows, report->stored_to_line);
+    if (report->in_doubt > 0)
+        buf_printf(&outcome,
+                   "Perhaps stored, and perhaps not evicted: the %s %zu, up to line %zu. ",
+                   report->stored ? "next" : "first", report->in_doubt, report->in_doubt_to_line);
+    buf_add_text(&outcome, outcome.len
+                               ? "No later row was stored. It is safe to load the file again."
+                               : "Nothing was stored.");
+    /* The message gives way, if both do not fit. */
+    int room = (int)(sizeof error->message - outcome.len - 2);
+    error_set(error, error->kind, "%.*s\n%s", room, error->message, buf_text(&outcome));
+    buf_free(&outcome);
+}
+
+bool command_load(struct settings *settings, const struct operands *operands, struct error *error)
+{
+    struct progress progress = {0};
+    const struct load_request request = {.table = operands->words[0],
+                                         .path = operands->words[1],
+                                         .options = operands->load,
+                                         .advance = advance,
+                                         .context = &progress};
+    stop_on_signals();
+    struct load_report report;
+    bool ok = load_file(settings, &request, &report, error);
+    progress_end(&progress);
+    if (ok)
+        printf("Loaded %zu row%s into %s.\n", report.stored, report.stored == 1 ? "" : "s",
+               request.table);
+    else
+        explain_failure(&report, error);
+    for (size_t i = 0; (ok || report.stored > 0) && i < report.notes.count; i++)
+        printf("%s\n", report.notes.names[i]);
+    name_list_free(&report.notes);
+    return ok;
+}

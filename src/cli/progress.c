@@ -1,0 +1,67 @@
+#include "progress.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "dimserve/base/buf.h"
+
+#define DRAW_PAUSE (100 * MSEC)
+#define BAR_WIDTH 30
+#define CLEAR_TO_END "\033[K"
+
+/* 0 where nothing can be redrawn. */
+static size_t terminal_width(void)
+{
+    const char *kind = getenv("TERM");
+    struct winsize size;
+    if ((kind && strcmp(kind, "dumb") == 0) || ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0)
+        return 0;
+    return size.ws_col ? size.ws_col : 80;
+}
+
+static void write_bar(double share, usec_t elapsed, struct buf *line)
+{
+    buf_printf(line, "%3d%% [", (int)(share * 100));
+    for (int i = 0; i < BAR_WIDTH; i++)
+        buf_add_char(line, i < (int)(share * BAR_WIDTH) ? '#' : '-');
+    buf_add_char(line, ']');
+    if (elapsed < SECOND || share <= 0)
+        return;
+    long left = (long)((double)elapsed / SECOND * (1 - share) / share);
+    buf_printf(line, " %ld:%02ld left", left / 60, left % 60);
+}
+
+void progress_show(struct progress *progress, const char *stage, uint64_t done, uint64_t total)
+{
+    usec_t now = clock_now();
+    if (!progress->stage || strcmp(stage, progress->stage) != 0)
+        progress->stage_began = now;
+    else if (now < progress->next_draw)
+        return;
+    progress->stage = stage;
+    progress->next_draw = now + DRAW_PAUSE;
+    size_t width = terminal_width();
+    if (width == 0)
+        return;
+
+    struct buf line = {0};
+    usec_t elapsed = now - progress->stage_began;
+    buf_printf(&line, "%-9s", stage);
+    if (total > 0)
+        write_bar(done < total ? (double)done / (double)total : 1, elapsed, &line);
+    else
+        buf_add_char(&line, "|/-\\"[elapsed / DRAW_PAUSE % 4]);
+    /* A line that wraps could not be drawn over. */
+    fprintf(stderr, "\r%.*s" CLEAR_TO_END, (int)size_min(line.len, width - 1), line.data);
+    progress->shown = true;
+    buf_free(&line);
+}
+
+void progress_end(struct progress *progress)
+{
+    if (progress->shown)
+        fputs("\r" CLEAR_TO_END, stderr);
+    *progress = (struct progress){0};
+}

@@ -1,0 +1,18 @@
+/* A progress bar on standard error. Where that is no terminal it writes nothing. */
+#pragma once
+
+#include "dimserve/base/clock.h"
+
+/* A zeroed struct is one that has shown nothing yet. */
+struct progress {
+    const char *stage;
+    usec_t stage_began;
+    usec_t next_draw;
+    bool shown;
+};
+
+/* Cheap enough to call often. A new `stage` starts the bar again; it must outlive the next call.
+ * `done` and `total` are in any one unit; `total` is 0 where it is unknown. */
+void progress_show(struct progress *progress, const char *stage, uint64_t done, uint64_t total);
+/* Clears the line for other output. */
+void progress_end(struct progress *progress);
