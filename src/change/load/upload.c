@@ -18,14 +18,25 @@ struct upload {
     struct change changes[BATCH_ROWS];
     size_t lines[BATCH_ROWS];
     size_t count;
+    bool write_begun; /* for the event at hand */
 };
+
+static bool note_write(void *upload, UNUSED struct error *error)
+{
+    ((struct upload *)upload)->write_begun = true;
+    return true;
+}
 
 /* Rides out an outage as short as a lookup would wait for. */
 static bool apply_patiently(struct upload *upload, struct delivery *delivery, struct error *error)
 {
     struct load *load = upload->load;
-    const struct apply_options options = {
-        .key = &upload->key, .any_table = true, .patience = WRITE_PATIENCE};
+    const struct apply_options options = {.key = &upload->key,
+                                          .any_table = true,
+                                          .patience = WRITE_PATIENCE,
+                                          .may_write = note_write,
+                                          .context = upload};
+    upload->write_begun = false;
     deadline_t give_up = clock_now() + load->settings->deadline;
     for (unsigned failures = 0; !applier_apply(upload->applier, delivery, 1, &options, error);) {
         if (clock_now() >= give_up || !source_advance(&load->source, "Storing", &(struct error){0}))
@@ -47,7 +58,7 @@ static bool store_batch(struct upload *upload, struct error *error)
                               .count = size_min(step, upload->count - at)};
         struct delivery delivery = {.event = &event};
         if (!apply_patiently(upload, &delivery, error)) {
-            report->in_doubt = event.count;
+            report->in_doubt = upload->write_begun ? event.count : 0;
             report->in_doubt_to_line = upload->lines[at + event.count - 1];
             return false;
         }
