@@ -8,6 +8,7 @@ fuzz_targets = {
   'key': lookup,
   'pgoutput': change,
   'body': http,
+  'messages': http,
   'target': http,
 }
 
