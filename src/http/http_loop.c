@@ -30,9 +30,9 @@ static void run_daemon(struct task *task)
 {
     struct http_loop *http = CONTAINER_OF(task, struct http_loop, run);
     MHD_UNSIGNED_LONG_LONG wait_ms = 0;
-    http->uploading = false;
+    http->unfinished = false;
     MHD_run(http->daemon);
-    if (http->polled && !http->uploading) {
+    if (http->polled && !http->unfinished) {
         struct timeval pause = clock_timeval(POLL_FOR);
         if (!event_pending(http->poll, EV_TIMEOUT, NULL))
             event_add(http->poll, &pause);

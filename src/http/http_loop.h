@@ -41,7 +41,7 @@ struct http_loop {
     struct event *tick;
     struct event *poll; /* a timer for the polled requests, should no reply come */
     size_t polled;
-    bool uploading; /* this run read part of a body, and more may be waiting */
+    bool unfinished; /* this run read part of a body or queued an answer, so another must follow */
     struct task run;
     struct task stop;
 

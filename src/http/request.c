@@ -162,6 +162,7 @@ static enum MHD_Result answer(struct request *request)
     if (request->is_lookup)
         metrics_observe_request(now - request->arrived_at);
     enter(request, STAGE_SENDING, now);
+    request->http->unfinished = true;
     return reply_queue(request);
 }
 
@@ -182,7 +183,7 @@ static enum MHD_Result on_headers(struct request *request, const char *method, c
 /* The daemon cannot answer in the middle of a body, so a refusal goes straight to the socket. */
 static enum MHD_Result on_body(struct request *request, struct str bytes)
 {
-    request->http->uploading = true;
+    request->http->unfinished = true;
     if (intake_body(request, bytes))
         return MHD_YES;
     struct connection *connection = connection_of(request);

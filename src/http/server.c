@@ -167,6 +167,8 @@ void server_free(struct server *server)
     }
     close(server->listener.socket);
     close(server->stop_bell);
+    if (server->site.service)
+        service_stopping(server->site.service);
 
     for (size_t i = 0; i < server->loops_started; i++)
         http_loop_stop(&server->site.loops[i]);
