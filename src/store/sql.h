@@ -1,4 +1,4 @@
-/* The SQL that stores have in common. In every query the table is called t. */
+/* The SQL that stores have in common. A query calls its table t. */
 #pragma once
 
 #include "driver.h"

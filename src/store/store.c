@@ -166,12 +166,7 @@ bool store_create_table(struct store *store, const char *name, const struct new_
                         struct error *error)
 {
     struct new_table wanted = {sql_parse_source(name, false), columns, count, key};
-    struct table *made = NULL;
-    bool ok = store->driver->create_table(store, &wanted, deadline, error) &&
-              store->driver->describe(store, &wanted.name, 1, &made, deadline, error) &&
-              (made || fail(error, ERROR_INVALID_VALUE,
-                            "%s is the name of something other than a table with columns", name));
-    table_unref(made);
+    bool ok = store->driver->create_table(store, &wanted, deadline, error);
     sql_free_source(&wanted.name);
     return ok;
 }

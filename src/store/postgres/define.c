@@ -62,11 +62,6 @@ static void add_identifier(struct buf *sql, struct identifier identifier)
         sql->data[i] = (char)tolower((unsigned char)sql->data[i]);
 }
 
-static bool failed_with(const struct pg_session *session, const char *sqlstate)
-{
-    return strcmp(session->sqlstate, sqlstate) == 0;
-}
-
 /* IF NOT EXISTS does not see a table that is being made, so instances take turns. */
 bool pg_create_table(struct store *store, const struct new_table *table, deadline_t deadline,
                      struct error *error)
@@ -88,10 +83,10 @@ bool pg_create_table(struct store *store, const struct new_table *table, deadlin
     struct pg_session *session = pg_session_of(store);
     bool ok = pg_run_writes(session, statements, ARRAY_LEN(statements), deadline, error);
     buf_free(&sql);
-    if (!ok && *name->schema.text && failed_with(session, "3F000"))
+    if (!ok && *name->schema.text && pg_failed_with(session, "3F000"))
         error->kind = ERROR_INVALID_VALUE; /* no such schema */
     /* Another program made it meanwhile. */
-    return ok || failed_with(session, "42P07") || failed_with(session, "23505");
+    return ok || pg_failed_with(session, "42P07") || pg_failed_with(session, "23505");
 }
 
 /* The first lock holds up no read or write, so it can be waited for as long as it takes autovacuum
@@ -104,7 +99,7 @@ static bool alter(struct pg_session *session, const char *lock, const char *sql,
     for (int tries = 1;; tries++) {
         if (pg_run_writes(session, statements, ARRAY_LEN(statements), deadline, error))
             return true;
-        if (!failed_with(session, "55P03") || tries == LOCK_TRIES ||
+        if (!pg_failed_with(session, "55P03") || tries == LOCK_TRIES ||
             clock_now() + LOCK_PAUSE >= deadline)
             return false;
         usleep(LOCK_PAUSE);

@@ -17,6 +17,11 @@ static inline struct pg_session *pg_session_of(struct store *store)
     return &CONTAINER_OF(store, struct pg_store, store)->session;
 }
 
+static inline bool pg_failed_with(const struct pg_session *session, const char *sqlstate)
+{
+    return strcmp(session->sqlstate, sqlstate) == 0;
+}
+
 bool pg_list(struct store *store, struct name_list *names, deadline_t deadline,
              struct error *error);
 bool pg_describe(struct store *store, const struct source *sources, size_t count,

@@ -9,6 +9,7 @@
 
 /* Few enough that PostgreSQL always hashes the NOT IN of an upsert. */
 #define MAX_STATEMENT_ROWS 10000
+#define DEADLOCK_TRIES 3
 
 /* The transaction as it is put together. */
 struct script {
@@ -334,10 +335,26 @@ static struct script script_begin(const struct table *table)
     return script;
 }
 
+/* Two batches may lock the same rows in opposite orders. The loser can then follow the winner. */
+static bool run(struct pg_session *session, const struct script *script, deadline_t deadline,
+                struct error *error)
+{
+    const struct pg_statement *statements = (const void *)script->statements.data;
+    size_t count = script->statements.len / sizeof *statements;
+    int tries = 0;
+    do {
+        if (pg_run_writes(session, statements, count, deadline, error))
+            return true;
+    } while (pg_failed_with(session, "40P01") && ++tries < DEADLOCK_TRIES);
+    /* A view that cannot be written. From a table it is a want of a replica identity. */
+    if (!script->table->logged && pg_failed_with(session, "55000"))
+        error->kind = ERROR_INVALID_VALUE;
+    return false;
+}
+
 bool pg_write(struct store *store, const struct table *table, const struct write *writes,
               size_t count, deadline_t deadline, struct error *error)
 {
-    struct pg_session *session = pg_session_of(store);
     struct script script = script_begin(table);
     const char *oid = table->identity;
     /* Nothing else would keep two instances from inserting the same key. */
@@ -348,13 +365,7 @@ bool pg_write(struct store *store, const struct table *table, const struct write
     bool ok = true;
     for (size_t i = 0; ok && i < count; i++)
         ok = add_write(&script, &writes[i], error);
-    if (ok) {
-        ok = pg_run_writes(session, (const void *)script.statements.data,
-                           script.statements.len / sizeof(struct pg_statement), deadline, error);
-        /* A view that cannot be written. From a table it is a want of a replica identity. */
-        if (!ok && !table->logged && strcmp(session->sqlstate, "55000") == 0)
-            error->kind = ERROR_INVALID_VALUE;
-    }
+    ok = ok && run(pg_session_of(store), &script, deadline, error);
     arena_free(&script.arena);
     buf_free(&script.statements);
     buf_free(&script.sql);

@@ -50,16 +50,23 @@ static const struct comparison *comparison_of(const struct column *column)
     return lite_is_decimal_text(column) ? &decimal_text : &comparisons[column->type];
 }
 
-/* With the parameter 0, ? is the same as @. */
-static void expand(struct buf *sql, const char *pattern, const struct column *column,
-                   size_t parameter)
+static void add_column(struct buf *sql, const char *owner, const struct column *column)
+{
+    sql_add_name(sql, owner);
+    buf_add_char(sql, '.');
+    sql_add_name(sql, column->name);
+}
+
+/* `owner` is what the statement calls the table. With the parameter 0, ? is the same as @. */
+static void expand(struct buf *sql, const char *pattern, const char *owner,
+                   const struct column *column, size_t parameter)
 {
     for (; *pattern; pattern++) {
         if (*pattern == '#') {
-            sql_add_column(sql, column->name);
+            add_column(sql, owner, column);
         } else if (*pattern == '@' || (*pattern == '?' && parameter == 0)) {
             buf_printf(sql, "dimserve_canonical(%d, ", (int)column->type);
-            sql_add_column(sql, column->name);
+            add_column(sql, owner, column);
             buf_add_char(sql, ')');
         } else if (*pattern == '?') {
             buf_printf(sql, "?%zu", parameter);
@@ -72,22 +79,22 @@ static void expand(struct buf *sql, const char *pattern, const struct column *co
 static void add_sortable(struct buf *sql, const struct column *column)
 {
     const char *sorted = comparison_of(column)->sorted;
-    expand(sql, sorted ? sorted : "#", column, 0);
+    expand(sql, sorted ? sorted : "#", "t", column, 0);
 }
 
-void lite_add_equality(struct buf *sql, const struct column *column, size_t parameter,
-                       bool usual_only)
+void lite_add_equality(struct buf *sql, const char *owner, const struct column *column,
+                       size_t parameter, bool usual_only)
 {
     const struct comparison *comparison = comparison_of(column);
     const char *equal = usual_only && comparison->usual ? comparison->usual : comparison->equal;
-    expand(sql, equal ? equal : "# = ?", column, parameter);
+    expand(sql, equal ? equal : "# = ?", owner, column, parameter);
 }
 
-void lite_add_rare_timestamp(struct buf *sql, const struct column *column)
+void lite_add_rare_timestamp(struct buf *sql, const char *owner, const struct column *column)
 {
-    expand(sql, FROM_DAY_BEFORE, column, 1);
-    expand(sql, TO_DAY_AFTER, column, 2);
-    expand(sql, " AND # <> @ AND NOT (" USUAL_TIMESTAMP ")", column, 0);
+    expand(sql, FROM_DAY_BEFORE, owner, column, 1);
+    expand(sql, TO_DAY_AFTER, owner, column, 2);
+    expand(sql, " AND # <> @ AND NOT (" USUAL_TIMESTAMP ")", owner, column, 0);
 }
 
 static void add_equalities(struct buf *sql, const struct table *table, struct conditions where,
@@ -95,7 +102,7 @@ static void add_equalities(struct buf *sql, const struct table *table, struct co
 {
     for (size_t c = 0; c < where.count; c++) {
         buf_add_text(sql, " AND ");
-        lite_add_equality(sql, &table->columns[where.at[c].column], c + 1, usual_only);
+        lite_add_equality(sql, "t", &table->columns[where.at[c].column], c + 1, usual_only);
     }
 }
 
@@ -109,7 +116,7 @@ static void add_after(struct buf *sql, const struct table *table, const struct s
         const char *follows = comparison_of(column)->follows;
         size_t place = (size_t)(sql_condition_on(scan->after, table->key.at[i]) - scan->after.at);
         buf_add_text(sql, i ? ", " : ") > (");
-        expand(sql, follows ? follows : "?", column, scan->where.count + place + 1);
+        expand(sql, follows ? follows : "?", "t", column, scan->where.count + place + 1);
     }
     buf_add_char(sql, ')');
 }

@@ -39,11 +39,12 @@ MUST_CHECK bool lite_finish(struct lite_store *self, sqlite3_stmt *statement, in
                             struct error *error);
 
 /* Appends a condition that the column equals a parameter bound with lite_bind, however it was
- * spelt when stored. `usual_only` is quicker, but blind to rare spellings. */
-void lite_add_equality(struct buf *sql, const struct column *column, size_t parameter,
-                       bool usual_only);
+ * spelt when stored. `owner` is what the statement calls the table. `usual_only` is quicker, but
+ * blind to rare spellings. */
+void lite_add_equality(struct buf *sql, const char *owner, const struct column *column,
+                       size_t parameter, bool usual_only);
 /* Appends a condition that holds at least for the rare spellings of timestamps from ?1 to ?2. */
-void lite_add_rare_timestamp(struct buf *sql, const struct column *column);
+void lite_add_rare_timestamp(struct buf *sql, const char *owner, const struct column *column);
 
 bool lite_list(struct store *store, struct name_list *names, deadline_t deadline,
                struct error *error);

@@ -28,20 +28,21 @@ static void add(struct writer *writer, const char *text)
     buf_add_text(&writer->sql, text);
 }
 
+/* No alias: SQLite loses that of a view which is written to. */
 static void add_table(struct writer *writer, const char *verb)
 {
     add(writer, verb);
-    sql_add_table(&writer->sql, writer->table);
+    sql_add_relation(&writer->sql, writer->table);
 }
 
-/* That t has the key which is `shift` columns after its first mention. */
+/* That a row has the key which is `shift` columns after its first mention. */
 static void add_match(struct writer *writer, const char *before, size_t shift, bool usual_only)
 {
     const struct column_list *key = &writer->table->key;
     for (size_t i = 0; i < key->count; i++) {
         size_t place = sql_place_of(writer->write, key->at[i]) + shift;
         add(writer, i ? " AND " : before);
-        lite_add_equality(&writer->sql, column_at(writer, place),
+        lite_add_equality(&writer->sql, writer->table->relation, column_at(writer, place),
                           writer->write->column_count + place + 1,
                           usual_only || (i == 0 && writer->first_is_usual));
     }
@@ -132,7 +133,7 @@ static bool survey_spellings(struct writer *writer)
     }
     add_table(writer, "SELECT 1 FROM ");
     add(writer, " WHERE ");
-    lite_add_rare_timestamp(&writer->sql, column);
+    lite_add_rare_timestamp(&writer->sql, writer->table->relation, column);
     sqlite3_stmt *statement = prepare(writer);
     if (!statement)
         return false;
