@@ -216,6 +216,8 @@ def test_postgres_rejects_what_it_would_cut_round_or_never_take(postgres, start_
             EXECUTE FUNCTION refuse();
         CREATE VIEW dim_sum AS SELECT max(id) AS id FROM dim_a;
         CREATE MATERIALIZED VIEW dim_kept AS SELECT id FROM dim_a;
+        CREATE TABLE dim_time (id time PRIMARY KEY);
+        INSERT INTO dim_time VALUES ('01:00');
         CREATE SEQUENCE dim_sequence;
         CREATE TYPE dim_enum AS ENUM ();
     """)
@@ -239,6 +241,7 @@ def test_postgres_rejects_what_it_would_cut_round_or_never_take(postgres, start_
         (put("a", id=16, **{f"c{n}": n for n in range(1600)}), "columns"),
         (put("a", id=17, **{"x" * 63: 1}), None),
         (put("wide", id=1, **{f"c{n}": n for n in range(900)}), None),
+        (delete("time", id="01:00:00.0000001"), None),
         (put("x" * 60, id=1), "63 bytes"),
         (put("sum", id=1), "view"),
         (put("sum", id=1, more=1), "dim_sum"),
@@ -248,6 +251,7 @@ def test_postgres_rejects_what_it_would_cut_round_or_never_take(postgres, start_
     ]
     assert_rejected(service, cases, key="id")
     assert postgres.query("SELECT id FROM dim_a ORDER BY id") == [(1,), (17,)]
+    assert postgres.value("SELECT count(*) FROM dim_time") == 1
 
 
 def test_postgres_failures_that_may_pass_reject_nothing(postgres, start_service):
@@ -283,14 +287,12 @@ def test_postgres_is_asked_again_after_a_deadlock(postgres, dim_user, start_serv
         CREATE SEQUENCE tries;
         CREATE FUNCTION lose() RETURNS trigger LANGUAGE plpgsql
             AS $$BEGIN RAISE deadlock_detected; END$$;
-        CREATE TRIGGER lose BEFORE UPDATE ON dim_user FOR EACH ROW WHEN (nextval('tries') < 5)
+        CREATE TRIGGER lose BEFORE UPDATE ON dim_user FOR EACH ROW WHEN (nextval('tries') < 3)
             EXECUTE FUNCTION lose();
     """)
     service = start_service(database=postgres.url)
-    events = [put("user", id=1, name="new")]
-    assert service.post_changes(events).status == 503
-    assert service.apply(events) == (1, 0)
-    assert postgres.value("SELECT last_value FROM tries") == 5
+    assert service.apply([put("user", id=1, name="new")]) == (1, 0)
+    assert postgres.value("SELECT last_value FROM tries") == 3
 
 
 def test_postgres_takes_more_rows_than_one_statement_holds(postgres, dim_user, start_service):

@@ -291,6 +291,8 @@ static bool bind_rows(struct script *script, size_t from, size_t to, struct erro
         for (size_t row = from; ok && row < to; row++) {
             struct str value = write->values[row * write->column_count + i];
             ok = !stored || pg_keeps_whole(column, value) || sql_fail_inexact(column, value, error);
+            if (!pg_can_hold(column, value))
+                value = (struct str){0}; /* rounded, it would find another row */
             pg_add_value_element(&array, column, value, &scratch);
         }
         buf_add_char(&array, '}');
