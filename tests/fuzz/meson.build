@@ -6,6 +6,7 @@ fuzz_targets = {
   'pg_array': store,
   'entry': cache,
   'key': lookup,
+  'format': change,
   'pgoutput': change,
   'body': http,
   'messages': http,

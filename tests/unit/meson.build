@@ -5,11 +5,13 @@ unit_tests = {
   'names': base,
   'settings': base,
   'units': base,
+  'field': model,
   'key': model,
   'row': model,
   'table': model,
   'value': model,
   'memory': cache,
+  'format': change,
   'pgoutput': change,
   'target': http,
 }
