@@ -111,7 +111,8 @@ static int compare_decimals(UNUSED void *context, int a_len, const void *a_bytes
     int order = (x > y) - (x < y);
     if (order == 0) {
         int longer = isinf(x) ? 0 : (int)strcspn(a, ".") - (int)strcspn(b, ".");
-        order = (longer ? longer : strcmp(a, b)) * (x < 0 ? -1 : 1);
+        int larger = longer ? longer : strcmp(a, b);
+        order = x < 0 ? -larger : larger;
     }
     free(a);
     free(b);
