@@ -136,8 +136,7 @@ static void write_heading(struct buf *out, const char *name, const char *type, c
     buf_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
 }
 
-/* Leaves the braces open for further labels. */
-static void write_labelled(struct buf *out, const char *name, const char *label, const char *value)
+void metrics_write_labelled(struct buf *out, const char *name, const char *label, const char *value)
 {
     buf_printf(out, "%s{%s=\"", name, label);
     for (const char *c = value; *c; c++) {
@@ -146,6 +145,11 @@ static void write_labelled(struct buf *out, const char *name, const char *label,
         buf_add_char(out, (char)(*c == '\n' ? 'n' : *c));
     }
     buf_add_char(out, '"');
+}
+
+void metrics_write_counter_heading(struct buf *out, const char *name, const char *help)
+{
+    write_heading(out, name, "counter", help);
 }
 
 void metrics_write_gauge_heading(struct buf *out, const char *name, const char *help)
@@ -157,7 +161,7 @@ void metrics_write_sample(struct buf *out, const char *name, const char *label,
                           const char *label_value, double value)
 {
     if (label) {
-        write_labelled(out, name, label, label_value);
+        metrics_write_labelled(out, name, label, label_value);
         buf_add_char(out, '}');
     } else {
         buf_add_text(out, name);
@@ -184,7 +188,7 @@ static void write_table_counters(struct buf *out)
     for (size_t i = 0; i < TABLE_COUNTER_COUNT; i++) {
         write_heading(out, table_counters[i].name, "counter", table_counters[i].help);
         for (struct table_metrics *table = tables; table; table = table->next) {
-            write_labelled(out, table_counters[i].name, "table", table->name);
+            metrics_write_labelled(out, table_counters[i].name, "table", table->name);
             buf_printf(out, "} %ju\n", TOTAL(table->slots, counters[i]));
         }
     }
@@ -197,7 +201,7 @@ static void write_lookups(struct buf *out)
     for (struct table_metrics *table = tables; table; table = table->next) {
         for (size_t tier = 0; tier < TIER_COUNT; tier++) {
             for (size_t result = 0; result < RESULT_COUNT; result++) {
-                write_labelled(out, name, "table", table->name);
+                metrics_write_labelled(out, name, "table", table->name);
                 buf_printf(out, ",tier=\"%s\",result=\"%s\"} %ju\n", tier_names[tier],
                            result_names[result], TOTAL(table->slots, lookups[tier][result]));
             }

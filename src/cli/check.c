@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "commands.h"
+#include "dimserve/change/feeds.h"
 #include "dimserve/change/follow.h"
 #include "dimserve/lookup/service.h"
 #include "dimserve/store/store.h"
@@ -140,6 +141,24 @@ static void check_follow(struct check *check)
     name_list_free(&findings.notes);
 }
 
+/* False if its settings are wrong. */
+static bool check_feed(struct check *check, const struct feed_settings *feed)
+{
+    printf("feed: %s from %s, group \"%s\"\n", feed->format, feed->kafka, feed->group);
+    struct name_list notes = {0};
+    struct error error;
+    bool ok = feed_check(feed, &notes, &error);
+    for (size_t i = 0; i < notes.count; i++)
+        printf("  %s\n", notes.names[i]);
+    name_list_free(&notes);
+    if (ok)
+        return true;
+    report_failure(check, error.message);
+    if (error.kind != ERROR_SETTINGS)
+        printf("  See that it is there and answers, or correct the feed's kafka and properties.\n");
+    return error.kind != ERROR_SETTINGS;
+}
+
 bool command_check(struct settings *settings, struct error *error)
 {
     struct check check = {.settings = settings, .catalog = catalog_new(settings, error)};
@@ -153,6 +172,8 @@ bool command_check(struct settings *settings, struct error *error)
     check_redis(&check);
     if (settings->follow)
         check_follow(&check);
+    for (size_t i = 0; i < settings->feed_count; i++)
+        wrong_settings |= !check_feed(&check, &settings->feeds[i]);
     bool serves = tableset_count(check.tables) > 0;
     tableset_unref(check.tables);
     catalog_free(check.catalog);

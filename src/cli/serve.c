@@ -83,13 +83,16 @@ static bool run_server(struct settings *settings, const struct serve_steps *step
     bool prepared = !steps->prepare || steps->prepare(settings, steps->context, error);
     struct service *service = prepared ? service_start(settings, error) : NULL;
     struct follower *follower = service && settings->follow ? follower_start(service, error) : NULL;
-    bool started = service && (follower || !settings->follow) &&
-                   server_start(server, service, follower, NULL, error);
+    struct feeds *feeds =
+        service && (follower || !settings->follow) ? feeds_start(service, error) : NULL;
+    bool started = feeds && server_start(server, service, follower, feeds, error);
     if (started) {
         announce(settings, steps, server_port(server));
         drain_on_signal(server, settings->drain);
     }
+    feeds_interrupt(feeds);
     server_free(server);
+    feeds_stop(feeds);
     follower_stop(follower);
     if (service)
         service_stop(service);

@@ -46,3 +46,7 @@
 #define MAX_WARMINGS 4
 /* Admin requests that may wait for their turn. */
 #define MAX_QUEUED_CHORES 1024
+
+/* A feed's batch ends with the message that reaches either. */
+#define MAX_FEED_BATCH_EVENTS 10000
+#define MAX_FEED_BATCH_BYTES (8 * MIB)

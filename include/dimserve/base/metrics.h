@@ -87,3 +87,7 @@ void metrics_write_sample(struct buf *out, const char *name, const char *label,
                           const char *label_value, double value);
 /* A heading and its one sample. */
 void metrics_write_gauge(struct buf *out, const char *name, const char *help, double value);
+void metrics_write_counter_heading(struct buf *out, const char *name, const char *help);
+/* Begins a sample, and leaves its braces open for further labels. */
+void metrics_write_labelled(struct buf *out, const char *name, const char *label,
+                            const char *value);

@@ -1,0 +1,167 @@
+/* A feed's thread. A batch is stored, evicted, and its rejects are recorded; only then are its
+ * offsets committed. Until all of that succeeds it is held and tried again, and nothing else is
+ * read. */
+#include "feed.h"
+
+#include <stdlib.h>
+
+#include "client.h"
+#include "dimserve/base/log.h"
+#include "dimserve/change/format.h"
+#include "keeper.h"
+
+#define IDLE_WAIT (100 * MSEC)
+/* Well inside max.poll.interval.ms, past which a member loses its partitions. */
+#define MAX_PATIENCE (80 * SECOND)
+
+struct worker {
+    struct feed *feed;
+    const struct format *format;
+    struct consumer *consumer;
+    struct applier *applier;
+    struct keeper *keeper;
+    struct arena arena; /* for one attempt at a batch */
+    usec_t patience;
+    unsigned failures;
+};
+
+static bool may_write(void *context, struct error *error)
+{
+    struct worker *worker = context;
+    if (clock_now() >= worker->feed->feeds->stop_by)
+        return fail(error, ERROR_UNREACHABLE, "this instance is stopping");
+    return consumer_confirm(worker->consumer, error);
+}
+
+/* A message that is no event gets its verdict here, and one that is gets an event. */
+static void decode(struct worker *worker, struct outcome *outcome)
+{
+    struct event *event = arena_alloc(&worker->arena, sizeof *event);
+    struct error why;
+    if (format_decode(worker->format, outcome->message.value, outcome->message.key, &worker->arena,
+                      event, &why)) {
+        outcome->delivery.event = event;
+        return;
+    }
+    struct str reason = {why.message, strlen(why.message) + 1};
+    outcome->delivery.verdict = VERDICT_REJECTED;
+    outcome->delivery.reason = arena_copy(&worker->arena, reason).data;
+}
+
+static bool deliver(struct worker *worker, struct outcome *outcomes, size_t count,
+                    struct error *error)
+{
+    struct delivery *deliveries = arena_alloc(&worker->arena, count * sizeof *deliveries);
+    size_t events = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (outcomes[i].delivery.event)
+            deliveries[events++] = outcomes[i].delivery;
+    }
+    struct apply_options options = {
+        .patience = worker->patience, .may_write = may_write, .context = worker};
+    if (!applier_apply(worker->applier, deliveries, events, &options, error))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        if (outcomes[i].delivery.event)
+            outcomes[i].delivery = *deliveries++;
+    }
+    return true;
+}
+
+static bool apply_batch(struct worker *worker, size_t count, struct error *error)
+{
+    struct feed *feed = worker->feed;
+    struct outcome *outcomes = arena_alloc(&worker->arena, count * sizeof *outcomes);
+    for (size_t i = 0; i < count; i++) {
+        outcomes[i] = (struct outcome){.message = consumer_message(worker->consumer, i)};
+        decode(worker, &outcomes[i]);
+    }
+    pthread_rwlock_rdlock(&feed->feeds->order);
+    bool ok = may_write(worker, error) && deliver(worker, outcomes, count, error) &&
+              keeper_record(worker->keeper, outcomes, count, error);
+    pthread_rwlock_unlock(&feed->feeds->order);
+    if (ok) {
+        consumer_finish(worker->consumer);
+        for (size_t i = 0; i < count; i++)
+            feed->events[outcomes[i].delivery.verdict]++;
+    }
+    arena_reset(&worker->arena);
+    return ok;
+}
+
+static bool take_turn(struct worker *worker, struct error *error)
+{
+    if (!keeper_tend(worker->keeper, error))
+        return false;
+    if (keeper_goes_first(worker->keeper))
+        return true;
+    size_t count = consumer_batch(worker->consumer, keeper_busy(worker->keeper) ? 0 : IDLE_WAIT);
+    return count == 0 || apply_batch(worker, count, error);
+}
+
+/* Returns how long to wait. */
+static usec_t pause_feed(struct worker *worker, struct error *why)
+{
+    /* A store that is only slow must get through the batch in the end. */
+    if (why->kind == ERROR_TIMEOUT)
+        worker->patience = usec_min(2 * worker->patience, MAX_PATIENCE);
+    error_set(why, why->kind, "paused: %s", why->message);
+    if (feed_report(worker->feed, TROUBLE_APPLYING, why) && !feeds_stopping(worker->feed->feeds))
+        log_warn("feed %s is %s", worker->feed->name, why->message);
+    return clock_backoff(&worker->failures);
+}
+
+static void resume_feed(struct worker *worker)
+{
+    worker->failures = 0;
+    worker->patience = FEED_PATIENCE;
+    feed_report(worker->feed, TROUBLE_APPLYING, NULL);
+    log_info("feed %s goes on", worker->feed->name);
+}
+
+static void *run(void *context)
+{
+    struct worker *worker = context;
+    for (usec_t wait = 0; !feeds_stopping(worker->feed->feeds);) {
+        if (consumer_attend(worker->consumer, wait))
+            keeper_reset(worker->keeper);
+        struct error why;
+        bool ok = take_turn(worker, &why);
+        wait = ok ? 0 : pause_feed(worker, &why);
+        if (ok && worker->failures > 0)
+            resume_feed(worker);
+    }
+    keeper_free(worker->keeper);
+    consumer_free(worker->consumer);
+    applier_free(worker->applier);
+    arena_free(&worker->arena);
+    free(worker);
+    return NULL;
+}
+
+static const struct format *format_of(const struct feed_settings *settings, struct error *error)
+{
+    const struct format *format = format_named(str_of(settings->format), error);
+    if (!format)
+        error->kind = ERROR_SETTINGS;
+    return format;
+}
+
+bool feed_start(struct feed *feed, struct error *error)
+{
+    const struct format *format = format_of(feed->settings, error);
+    struct consumer *consumer = format ? consumer_new(feed, error) : NULL;
+    if (!consumer)
+        return false;
+    struct worker *worker = xmalloc(sizeof *worker);
+    *worker = (struct worker){feed, format, consumer, applier_new(feed->feeds->service),
+                              .patience = FEED_PATIENCE};
+    worker->keeper = keeper_new(feed, consumer, worker->applier);
+    feed->thread = thread_start("feed", run, worker);
+    return true;
+}
+
+bool feed_check(const struct feed_settings *settings, struct name_list *notes, struct error *error)
+{
+    return format_of(settings, error) && client_check(settings, notes, error);
+}

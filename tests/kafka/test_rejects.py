@@ -1,0 +1,192 @@
+"""Events that a feed cannot apply: how they are kept, and what a retry does and leaves alone."""
+
+import base64
+
+import pytest
+from confluent_kafka import TopicPartition
+
+from servers import wait_until
+
+ROUTES = [{"from": "shop.*", "to": "dim_*", "truncate": True}]
+NOTHING = {"applied": 0, "skipped": 0, "rejected": 0}
+
+
+def event(id, stock, type="update", table="item"):
+    return {"database": "shop", "table": table, "type": type, "data": {"id": id, "stock": stock}}
+
+
+def listed(service, query=""):
+    response = service.get(f"/admin/rejects{query}")
+    assert response.status == 200, response
+    return response.json()
+
+
+def offsets(service):
+    return [reject["offset"] for reject in listed(service)["rejects"]]
+
+
+def retry(service):
+    response = service.post("/admin/rejects/retry")
+    assert response.status == 200, response
+    return response.json()
+
+
+def feed(topic, *events):
+    topic.send(*events)
+    topic.wait_until_consumed()
+
+
+def wait_for_waiting(service, count):
+    wait_until(lambda: service.metric("dimserve_feed_rejects") == count, f"{count} rejects")
+
+
+def stocks(database):
+    return dict(database.query("SELECT id, stock FROM dim_item"))
+
+
+@pytest.fixture
+def items(postgres):
+    """dim_item, which takes no stock of 100 or more until the returned function is called."""
+    postgres.execute(
+        "CREATE TABLE dim_item (id int PRIMARY KEY, stock int CONSTRAINT few CHECK (stock < 100))"
+    )
+    return lambda: postgres.execute("ALTER TABLE dim_item DROP CONSTRAINT few, ADD note text")
+
+
+@pytest.mark.parametrize("store", ["postgres", "sqlite"])
+def test_a_reject_is_kept_whole_and_once(store, request, kafka, topic, start_service):
+    database = request.getfixturevalue(store)
+    database.execute("CREATE TABLE dim_item (id int PRIMARY KEY, stock int CHECK (stock < 100))")
+    service = start_service(database=database.url, feeds=[topic.feed("maxwell")], routes=ROUTES)
+    assert listed(service) == {"rejects": [], "next": None}
+    assert retry(service) == NOTHING
+
+    noise, key = bytes(range(256)) * 4000, b"\xff\x00key"
+    topic.send(event(1, 1))
+    topic.send(noise, key=key)
+    feed(topic, event(2, 500), event(3, 3), *["{"] * 150)
+    assert stocks(database) == {1: 1, 3: 3}
+    wait_for_waiting(service, 152)
+    assert service.metric("dimserve_feed_events_total", result="rejected") == 152
+
+    page = listed(service)
+    garbage, refused = page["rejects"][:2]
+    assert base64.b64decode(garbage["event_base64"]) == noise
+    assert base64.b64decode(garbage["key_base64"]) == key
+    assert refused["event"].encode() == topic.messages()[2][1]
+    assert "check" in refused["reason"].lower()
+    origin = [refused[name] for name in ("group", "topic", "partition", "offset", "format", "key")]
+    assert origin == [topic.group, topic.name, 0, 2, "maxwell", None]
+    rest = listed(service, f"?_after={page['next']}")
+    assert [r["offset"] for r in page["rejects"] + rest["rejects"]] == [1, 2, *range(4, 154)]
+    assert rest["next"] is None
+
+    service.stop()
+    with kafka.consumer(topic.group) as consumer:
+        consumer.commit(offsets=[TopicPartition(topic.name, 0, 0)], asynchronous=False)
+    service.start()
+    topic.wait_until_consumed()
+    assert database.value("SELECT count(*) FROM dimserve_rejects") == 152
+    assert retry(service) == NOTHING | {"rejected": 152}
+
+    assert service.delete(f"/admin/rejects/{garbage['id']}").status == 200
+    assert service.delete(f"/admin/rejects/{garbage['id']}").status == 404
+    wait_for_waiting(service, 151)
+
+
+def test_a_retry_never_goes_over_a_later_change(topic, postgres, items, start):
+    postgres.execute("INSERT INTO dim_item SELECT n, 0 FROM generate_series(1, 6) n")
+    topic.send(
+        *[event(id, 100 + id) for id in range(1, 7)],
+        event(1, 1),  # in the same batch
+        event(6, 6),
+        event(6, 206),  # rejected after the last change, so still good
+        event(7, 107, "insert"),
+        event(8, 108, "insert"),
+        event(8, 208),
+        event(8, 308),
+        event(9, 109, "insert"),
+        event(9, 209, "delete"),
+    )
+    service = start(feeds=[topic.feed("maxwell")], routes=ROUTES)
+    topic.wait_until_consumed()
+    service.restart()  # what it watches for must not live in memory alone
+    feed(topic, event(2, 2), event(3, 0), event(7, 107, "delete"))
+    postgres.execute("UPDATE dim_item SET stock = 4 WHERE id = 4")
+    assert service.row("dim_item", id=5)["stock"] == 0
+
+    items()
+    without_routes = start()
+    assert retry(without_routes) == {"applied": 0, "skipped": 7, "rejected": 5}
+    assert retry(start(routes=ROUTES)) == {"applied": 5, "skipped": 0, "rejected": 0}
+    assert stocks(postgres) == {1: 1, 2: 2, 3: 0, 4: 4, 5: 105, 6: 206, 8: 308}
+    wait_until(lambda: service.row("dim_item", id=5)["stock"] == 105, "the eviction")
+    assert offsets(service) == []
+
+
+def test_rejects_of_one_row_keep_their_order_when_only_some_are_mended(
+    topic, postgres, items, start
+):
+    service = start(feeds=[topic.feed("maxwell")], routes=ROUTES)
+    feed(topic, event(1, 150), event(1, 250), event(2, 250), event(2, 150))
+    postgres.execute(
+        "ALTER TABLE dim_item DROP CONSTRAINT few, ADD CONSTRAINT few CHECK (stock < 200)"
+    )
+    assert retry(service) == {"applied": 2, "skipped": 0, "rejected": 2}
+    assert stocks(postgres) == {1: 150, 2: 150}
+    items()
+    assert retry(service) == {"applied": 1, "skipped": 1, "rejected": 0}
+    assert stocks(postgres) == {1: 250, 2: 150}
+
+
+def test_only_the_changed_rows_of_an_event_are_left_out(topic, postgres, items, start):
+    def canal(type, table="item", **rows):
+        data = [{"id": id[1:], "stock": str(stock)} for id, stock in rows.items()] or None
+        return {"database": "shop", "table": table, "type": type, "isDdl": not data, "data": data}
+
+    service = start(feeds=[topic.feed("canal")], routes=ROUTES)
+    feed(topic, canal("INSERT", _9=900), canal("TRUNCATE"))
+    feed(topic, canal("INSERT", _1=1, _2=2, _3=300, _4=4))
+    assert stocks(postgres) == {}
+    feed(topic, canal("UPDATE", _1=11))
+    assert retry(service) == {"applied": 0, "skipped": 1, "rejected": 1}
+    feed(topic, canal("DELETE", _4=4))
+    items()
+    assert retry(service) == NOTHING | {"applied": 1}
+    assert stocks(postgres) == {1: 11, 2: 2, 3: 300}
+
+
+def test_a_feed_retries_by_itself_once_its_settings_are_mended(topic, postgres, start):
+    service = start(feeds=[topic.feed("maxwell")], routes=ROUTES)
+    feed(topic, event(1, 1, "insert"), event(1, 11), event(2, 2, "insert"), event(3, 3, "insert"))
+    assert offsets(service) == [0, 1, 2, 3], "no key is known"
+    service.stop()
+
+    postgres.execute(
+        "CREATE TABLE dim_item (id int, stock int); INSERT INTO dim_item VALUES (3, 33)"
+    )
+    topic.send(event(2, 2, "delete"))
+    service = start(feeds=[topic.feed("maxwell")], routes=[ROUTES[0] | {"key": ["id"]}])
+    topic.wait_until_consumed()
+    assert stocks(postgres) == {1: 11, 3: 33}
+    assert offsets(service) == []
+
+
+def test_a_retry_that_died_between_write_and_eviction_is_made_up_for(
+    topic, postgres, items, redis, redis_proxy, start
+):
+    service = start(feeds=[topic.feed("maxwell")], routes=ROUTES)
+    feed(topic, event(1, 1), event(1, 101), event(1, 201))
+    items()
+    doomed = start(redis=redis.url_through(redis_proxy), routes=ROUTES)
+    doomed.wait_for_health("ok")
+    with redis_proxy.hold_requests(b"dim_item:1") as held:
+        request = doomed.in_background(doomed.post, "/admin/rejects/retry")
+        held.wait_for_one()
+        doomed.kill()
+        redis_proxy.cut()
+    with pytest.raises(ConnectionError):
+        request.join()
+    assert stocks(postgres) == {1: 101}
+    assert retry(service) == NOTHING | {"applied": 2}
+    assert service.row("dim_item", id=1)["stock"] == 201
