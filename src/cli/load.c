@@ -41,8 +41,11 @@ static void explain_failure(const struct load_report *report, struct error *erro
                                ? "No later row was stored. It is safe to load the file again."
                                : "Nothing was stored.");
     /* The message gives way, if both do not fit. */
-    int room = (int)(sizeof error->message - outcome.len - 2);
-    error_set(error, error->kind, "%.*s\n%s", room, error->message, buf_text(&outcome));
+    size_t len =
+        size_min(strlen(error->message), sizeof error->message - outcome.len - sizeof ". ");
+    while (len > 0 && (error->message[len] & 0xC0) == 0x80)
+        len--;
+    error_set(error, error->kind, "%.*s. %s", (int)len, error->message, buf_text(&outcome));
     buf_free(&outcome);
 }
 

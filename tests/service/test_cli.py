@@ -21,7 +21,7 @@ BEIJING = {
 }
 
 
-@pytest.mark.parametrize("command", ["serve", "demo", "check"])
+@pytest.mark.parametrize("command", ["serve", "demo", "check", "load"])
 def test_each_command_has_help(command):
     assert f"\n  {command} " in run_dimserve("--help").stdout
     result = run_dimserve(command, "--help")
@@ -44,6 +44,9 @@ def test_the_version_is_printed():
         (["serve", "--listen"], "--listen needs a value"),
         (["serve", "--help=yes"], "--help takes no value"),
         (["serve", f"redis://:{WRONG}@localhost"], "serve takes only options"),
+        (["serve", "--key", "id"], "only load takes --key"),
+        (["load", "dim_a"], "load needs TABLE FILE"),
+        (["load", "dim_a", "-", "--key=a", "--key=b"], "--key is given twice"),
     ],
 )
 def test_wrong_usage_says_what_was_meant(arguments, message):

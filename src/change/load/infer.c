@@ -1,5 +1,7 @@
 /* Chooses types and readings from the survey. Text does no damage, so it is the answer wherever
  * another type might change a value; where two readings remain, the user is asked. */
+#include <stdlib.h>
+
 #include "state.h"
 
 static bool type_is_free(const struct load_column *column)
@@ -61,6 +63,11 @@ static bool choose_mark(struct load *load, struct load_column *column, unsigned 
     return true;
 }
 
+static bool is_named(const struct load_column *column, const char *word, const char *other)
+{
+    return strstr(column->folded, word) || strstr(column->folded, other);
+}
+
 static bool type_number(struct load *load, struct load_column *column, unsigned proved,
                         struct error *error)
 {
@@ -74,11 +81,29 @@ static bool type_number(struct load *load, struct load_column *column, unsigned 
     if (!traits->fractional && (traits->huge || traits->needs_fraction ||
                                 (comma && traits->grouped && !told && proved != WITH_COMMA)))
         keep_as_text(load, column, &survey->first, " and its like: they may be codes");
-    else if (traits->most_padded_places > traits->fewest_places)
-        keep_as_text(load, column, &survey->padded, " beside shorter fractions: they may be codes");
+    else if (survey->twin.line)
+        keep_as_text(load, column, &survey->twin,
+                     ": as a number it would equal another of its values");
+    else if (traits->fractional && !survey->json_numbers && is_named(column, "code", "version"))
+        keep_as_text(load, column, &survey->first, " and its like: they may be codes");
     else
         column->column.type = traits->fractional ? TYPE_DECIMAL : TYPE_INTEGER;
+    if (load->csv && !traits->not_day_numbers && is_named(column, "date", "_at"))
+        load_note(load,
+                  "Column %s holds numbers. If they are a spreadsheet's dates, save them as dates.",
+                  excerpt_of(str_of(column->column.name)).text);
     return true;
+}
+
+/* As pandas writes a column of integers that once had a gap. */
+static bool ask_about_key(const struct load *load, const struct load_column *column,
+                          struct error *error)
+{
+    char *question =
+        xasprintf("is among whole numbers with a .0; pass --type %s=integer", column->column.name);
+    ask(load, column, &column->survey.first, question, error);
+    free(question);
+    return false;
 }
 
 static bool infer_number(struct load *load, struct load_column *column, unsigned proved,
@@ -88,6 +113,8 @@ static bool infer_number(struct load *load, struct load_column *column, unsigned
     if (type_is_free(column) && column->in_key && !survey->json_numbers &&
         (survey->with_point.fractional || survey->with_point.grouped ||
          survey->with_comma.fractional || survey->with_comma.grouped)) {
+        if (survey->with_point.fractional && !survey->with_point.not_whole)
+            return ask_about_key(load, column, error);
         keep_as_text(load, column, &survey->first, " and its like: a key is kept as written");
         return true;
     }

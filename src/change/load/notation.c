@@ -8,6 +8,7 @@
 #include "source.h"
 
 #define MAX_MOMENT_BYTES 63
+#define MAX_UNIT_BYTES 5
 #define NO_BREAK_SPACE "\xC2\xA0"
 
 static bool take(struct str *rest, const char *text)
@@ -98,10 +99,22 @@ bool read_number(struct str text, char mark, struct numeral *numeral, struct buf
         numeral->places = copy_digits(&text, out);
         if (numeral->places == 0)
             return false;
-        numeral->ends_in_zero = out->data[out->len - 1] == '0';
     }
     numeral->like_code |= str_equal(buf_str(out), STR("-0"));
     return out->len > sign && copy_exponent(&text, numeral, out) && text.len == 0;
+}
+
+bool is_number_with_unit(struct str text, struct buf *scratch)
+{
+    size_t len = text.len;
+    if (!take(&text, "$") && !take(&text, "€") && !take(&text, "£") && !take(&text, "¥")) {
+        while (text.len > 0 && len - text.len < MAX_UNIT_BYTES &&
+               !isdigit((unsigned char)text.data[text.len - 1]))
+            text.len--;
+    }
+    struct numeral numeral;
+    return text.len < len &&
+           (read_number(text, '.', &numeral, scratch) || read_number(text, ',', &numeral, scratch));
 }
 
 static bool take_small(struct str *rest, size_t least_digits, int *value)

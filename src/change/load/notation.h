@@ -6,7 +6,7 @@
 /* What a number shows beside its value. */
 struct numeral {
     size_t places; /* after the decimal mark */
-    bool ends_in_zero;
+
     bool exponent;
     bool grouped;
     bool spaced;    /* grouped as a telephone number may be */
@@ -16,6 +16,9 @@ struct numeral {
 
 /* Reads a number whose decimal mark is `mark`, and replaces `out` with its SQL spelling. */
 bool read_number(struct str text, char mark, struct numeral *numeral, struct buf *out);
+
+/* Such as $12.50, 12 kg and 5%. */
+bool is_number_with_unit(struct str text, struct buf *scratch);
 
 struct moment {
     bool has_time;

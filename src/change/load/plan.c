@@ -167,7 +167,7 @@ bool plan_load(struct load *load, struct error *error)
 static bool add_columns_to_message(const struct load *load, struct error *error)
 {
     for (size_t i = 0; i < size_min(load->column_count, LISTED_COLUMNS); i++)
-        error_set(error, error->kind, "%s%s%s", error->message, i ? ", " : "; its columns are ",
+        error_set(error, error->kind, "%s%s%s", error->message, i ? ", " : "; the file has  ",
                   excerpt_of(str_of(load->columns[i].heading)).text);
     if (load->column_count > LISTED_COLUMNS)
         error_set(error, error->kind, "%s and more", error->message);
@@ -203,9 +203,8 @@ bool plan_check_names(const struct load *load, struct error *error)
     if (load->key.count == 0) {
         error_set(error, ERROR_SETTINGS,
                   "%s %s: pass --key with the column that tells rows apart, or --key a,b with "
-                  "several. In %s",
-                  load->request->table, load->table ? "has no primary key" : "is a new table",
-                  load->source.name);
+                  "several",
+                  load->request->table, load->table ? "has no primary key" : "is a new table");
         return add_columns_to_message(load, error);
     }
     for (size_t i = 0; i < load->key.count; i++) {

@@ -28,9 +28,9 @@ struct number_traits {
     bool fractional;
     bool huge; /* past 64 bits */
     bool grouped;
-    bool needs_fraction; /* to be told from a telephone number or a footnote */
-    size_t fewest_places;
-    size_t most_padded_places; /* of those that end in 0 */
+    bool needs_fraction;  /* to be told from a telephone number or a footnote */
+    bool not_whole;       /* more than a .0 */
+    bool not_day_numbers; /* as a spreadsheet counts days */
 };
 
 /* What the first pass finds in a column. */
@@ -41,7 +41,9 @@ struct survey {
     struct example first;
     struct example misfit; /* left no reading */
     struct example doubt;  /* has two readings that differ */
-    struct example padded; /* such as 1.10 */
+    struct example twin;   /* 1.10 where there is 1.1 too */
+    /* Bit Y of [0][X] is set by X.Y, and of [1][X] by X.Y0. */
+    uint16_t tenths[2][100];
     bool doubt_has_comma;
     struct number_traits with_point;
     struct number_traits with_comma;

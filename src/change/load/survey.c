@@ -8,6 +8,9 @@
 
 /* A column that is text after this many values is not looked at any more. */
 #define VALUES_FOR_A_NOTE 1000
+/* 1954 and 2064, in a spreadsheet's count of days. */
+#define FIRST_LIKELY_DAY 20000
+#define LAST_LIKELY_DAY 60000
 
 static bool type_is_given(const struct load_column *column)
 {
@@ -52,6 +55,19 @@ static bool fits_64_bits(struct buf *digits)
     return errno == 0;
 }
 
+/* Versions and section numbers give themselves away by having both 1.1 and 1.10. */
+static void look_for_twin(struct survey *survey, struct str text, long whole, size_t places,
+                          size_t line)
+{
+    bool padded = places == 2 && text.data[text.len - 1] == '0';
+    char tenth = text.data[text.len - places];
+    if (whole >= (long)ARRAY_LEN(survey->tenths[0]) || (places > 1 && !padded) || tenth < '1')
+        return;
+    survey->tenths[padded][whole] |= 1U << (tenth - '0');
+    if (survey->tenths[0][whole] & survey->tenths[1][whole])
+        remember(&survey->twin, text, line);
+}
+
 static bool try_number(struct load_column *column, struct str text, char mark, size_t line,
                        struct buf *out)
 {
@@ -65,14 +81,11 @@ static bool try_number(struct load_column *column, struct str text, char mark, s
     traits->huge |= !fractional && !fits_64_bits(out);
     traits->grouped |= numeral.grouped;
     traits->needs_fraction |= numeral.spaced || numeral.bracketed;
-    if (numeral.places == 0 || numeral.exponent || mark != '.')
-        return true;
-    if (!traits->fewest_places || numeral.places < traits->fewest_places)
-        traits->fewest_places = numeral.places;
-    if (numeral.ends_in_zero && numeral.places > traits->most_padded_places) {
-        traits->most_padded_places = numeral.places;
-        survey->padded = (struct example){line, excerpt_of(text)};
-    }
+    traits->not_whole |= fractional && !(numeral.places == 1 && out->data[out->len - 1] == '0');
+    long whole = strtol(buf_text(out), NULL, 10);
+    traits->not_day_numbers |= whole < FIRST_LIKELY_DAY || whole > LAST_LIKELY_DAY;
+    if (mark == '.' && numeral.places > 0 && !numeral.exponent && out->data[0] != '-')
+        look_for_twin(survey, text, whole, numeral.places, line);
     return true;
 }
 
@@ -152,7 +165,7 @@ void survey_value(struct load *load, struct load_column *column, const struct fi
     unsigned found = load->csv ? readings_of_text(load, column, text, AS_ANYTHING, line)
                                : readings_of_json(load, column, field, line);
     survey->values++;
-    survey->readable += found != 0;
+    survey->readable += found || (load->csv && is_number_with_unit(text, &load->scratch));
     remember(&survey->first, text, line);
     if (!(found & survey->readings)) {
         /* The next pass refuses the value, and can say what the column takes. */
