@@ -183,6 +183,7 @@ REFUSED = [
     (NEW, "id,d\n1,1/1/2024\n2,03/04/2024", 1, 'line 3: "03/04/2024" in column "d" .* --dates dmy'),
     (NEW, "id,d\n1,31/12/24", 1, "line 2: .* a year of two digits; pass --dates"),
     (NEW, "id;n\n1;1.234", 1, 'line 2: "1.234" in column "n" .* --decimal .* --type n=text'),
+    (NEW, "id\tversion\tn\n1\t2.5\t1,234", 1, 'line 2: "1,234" in column "n" .* --decimal'),
     (NEW, 'id,n\n1,"1,2"', 1, "line 2: .* a decimal comma, or lists"),
     (NEW, "id\n1.0\n2.0", 1, "line 2: .* --type id=integer"),
     (NEW, "id,a\n1," + "x" * 2**24, 1, "line 2: a row may have 16 MiB"),

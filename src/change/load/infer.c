@@ -18,14 +18,26 @@ static void keep_as_text(struct load *load, struct load_column *column,
               reason);
 }
 
+static bool is_named(const struct load_column *column, const char *word, const char *other)
+{
+    return strstr(column->folded, word) || strstr(column->folded, other);
+}
+
+static bool may_be_codes(const struct load_column *column)
+{
+    return type_is_free(column) &&
+           (column->in_key || column->survey.twin.line || is_named(column, "code", "version"));
+}
+
 /* The readings that this column rules in, for those beside it that cannot tell. */
 static unsigned proof_of(const struct load_column *column)
 {
     const struct survey *survey = &column->survey;
-    bool proves = survey->readings == DAY_FIRST || survey->readings == MONTH_FIRST ||
-                  (survey->readings == WITH_POINT && survey->with_point.fractional) ||
+    if (survey->readings == DAY_FIRST || survey->readings == MONTH_FIRST)
+        return survey->readings;
+    bool proves = (survey->readings == WITH_POINT && survey->with_point.fractional) ||
                   (survey->readings == WITH_COMMA && survey->with_comma.fractional);
-    return proves ? survey->readings : 0;
+    return proves && !may_be_codes(column) ? survey->readings : 0;
 }
 
 static bool ask(const struct load *load, const struct load_column *column,
@@ -48,12 +60,14 @@ static bool choose_mark(struct load *load, struct load_column *column, unsigned 
                         struct error *error)
 {
     const struct survey *survey = &column->survey;
+    /* Semicolons are what spreadsheets write where the comma is the decimal mark. */
+    bool points_likely = separator_of(load) != ';';
     if (survey->readings != AS_NUMBER)
         column->reading = survey->readings;
-    else if (survey->doubt.line && (proved == WITH_POINT || proved == WITH_COMMA))
+    else if (survey->doubt.line &&
+             (proved == WITH_COMMA || (proved == WITH_POINT && points_likely)))
         column->reading = proved;
-    /* Semicolons are what spreadsheets write where the comma is the decimal mark. */
-    else if (!survey->doubt.line || (!survey->doubt_has_comma && separator_of(load) != ';'))
+    else if (!survey->doubt.line || (!survey->doubt_has_comma && points_likely))
         column->reading = WITH_POINT;
     else
         return ask(load, column, &survey->doubt,
@@ -61,11 +75,6 @@ static bool choose_mark(struct load *load, struct load_column *column, unsigned 
                    "--decimal comma",
                    error);
     return true;
-}
-
-static bool is_named(const struct load_column *column, const char *word, const char *other)
-{
-    return strstr(column->folded, word) || strstr(column->folded, other);
 }
 
 static bool type_number(struct load *load, struct load_column *column, unsigned proved,

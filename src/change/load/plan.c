@@ -167,7 +167,7 @@ bool plan_load(struct load *load, struct error *error)
 static bool add_columns_to_message(const struct load *load, struct error *error)
 {
     for (size_t i = 0; i < size_min(load->column_count, LISTED_COLUMNS); i++)
-        error_set(error, error->kind, "%s%s%s", error->message, i ? ", " : "; the file has  ",
+        error_set(error, error->kind, "%s%s%s", error->message, i ? ", " : "; the file has ",
                   excerpt_of(str_of(load->columns[i].heading)).text);
     if (load->column_count > LISTED_COLUMNS)
         error_set(error, error->kind, "%s and more", error->message);
