@@ -87,14 +87,15 @@ static bool type_number(struct load *load, struct load_column *column, unsigned 
     if (comma && traits->fractional && !told && separator_of(load) == ',')
         return ask(load, column, &survey->first,
                    "is among numbers with a decimal comma, or lists; pass --decimal comma", error);
-    if (!traits->fractional && (traits->huge || traits->needs_fraction ||
-                                (comma && traits->grouped && !told && proved != WITH_COMMA)))
+    bool doubtful_groups = comma && traits->grouped && !told && proved != WITH_COMMA;
+    bool like_codes = traits->fractional
+                          ? !survey->json_numbers && is_named(column, "code", "version")
+                          : traits->huge || traits->needs_fraction || doubtful_groups;
+    if (like_codes)
         keep_as_text(load, column, &survey->first, " and its like: they may be codes");
     else if (survey->twin.line)
         keep_as_text(load, column, &survey->twin,
                      ": as a number it would equal another of its values");
-    else if (traits->fractional && !survey->json_numbers && is_named(column, "code", "version"))
-        keep_as_text(load, column, &survey->first, " and its like: they may be codes");
     else
         column->column.type = traits->fractional ? TYPE_DECIMAL : TYPE_INTEGER;
     if (load->csv && !traits->not_day_numbers && is_named(column, "date", "_at"))
