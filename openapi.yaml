@@ -268,11 +268,102 @@ paths:
         "413": { $ref: "#/components/responses/TooLarge" }
         "503": { $ref: "#/components/responses/Unavailable" }
 
+  /admin/rejects:
+    get:
+      operationId: listRejects
+      tags: [changes]
+      summary: List the events from feeds that could not be applied
+      security: [{ adminToken: [] }, {}]
+      parameters:
+        - name: _limit
+          in: query
+          description: At most this many. A page of large events is shorter.
+          schema: { type: integer, minimum: 1, maximum: 1000, default: 100 }
+        - name: _after
+          in: query
+          description: The `next` of the page before.
+          schema: { type: string }
+      responses:
+        "200":
+          description: A page of them, in order of offset within each partition.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [rejects, next]
+                additionalProperties: false
+                properties:
+                  rejects:
+                    type: array
+                    items: { $ref: "#/components/schemas/Reject" }
+                  next: { type: string, nullable: true, description: Null on the last page. }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /admin/rejects/retry:
+    post:
+      operationId: retryRejects
+      tags: [changes]
+      summary: Try all the rejects again
+      security: [{ adminToken: [] }, {}]
+      responses:
+        "200":
+          description: How many events met each end. Those applied are stored and evicted.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [applied, skipped, rejected]
+                additionalProperties: false
+                properties:
+                  applied: { type: integer, minimum: 0 }
+                  skipped:
+                    type: integer
+                    minimum: 0
+                    description: The row has changed since, or there is now nothing to apply.
+                  rejected: { type: integer, minimum: 0, description: Only these still wait. }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /admin/rejects/{id}:
+    delete:
+      operationId: deleteReject
+      tags: [changes]
+      summary: Give a reject up
+      security: [{ adminToken: [] }, {}]
+      parameters:
+        - name: id
+          in: path
+          required: true
+          schema: { type: string, minLength: 1 }
+      responses:
+        "200":
+          description: It is gone for good.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [deleted]
+                additionalProperties: false
+                properties:
+                  deleted: { type: integer, enum: [1] }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
   /health:
     get:
       operationId: getHealth
       tags: [operating]
-      summary: Report on the stores and Redis
+      summary: Report on the stores, Redis and feeds
       responses:
         "200":
           description: A store or Redis answers.
@@ -544,6 +635,23 @@ components:
             properties:
               index: { type: integer, minimum: 0, description: The event's place in the body. }
               reason: { type: string }
+    Reject:
+      type: object
+      required: [id, reason, rejected_at, group, topic, partition, offset, format]
+      additionalProperties: false
+      properties:
+        id: { type: string }
+        reason: { type: string, description: From the latest attempt. }
+        rejected_at: { type: string, format: date-time }
+        group: { type: string }
+        topic: { type: string }
+        partition: { type: integer }
+        offset: { type: integer, format: int64 }
+        format: { type: string }
+        key: { type: string, nullable: true, description: The Kafka key. }
+        key_base64: { type: string, format: byte, description: Replaces a `key` that is not UTF-8. }
+        event: { type: string, nullable: true, description: The whole message. }
+        event_base64: { type: string, format: byte, description: The same for `event`. }
     Table:
       type: object
       required: [name, store, source, columns, key, indexes, cached, scans, ttl_seconds, followed]
@@ -605,7 +713,9 @@ components:
         detail: { $ref: "#/components/schemas/Unready" }
         checks:
           type: object
-          description: "`store`, `store:<name>` for each further store, and `redis` and `follow` if set."
+          description: |
+            `store`, `store:<name>` for each further store, `redis` and `follow` if set, and
+            `feed:<topics>` for each feed.
           additionalProperties:
             type: object
             required: [status]
@@ -615,6 +725,9 @@ components:
               lag_ms:
                 type: integer
                 description: Only in `follow`. All commits older than this have been evicted.
+              lag:
+                type: integer
+                description: Only in a feed. Events not yet applied in this instance's partitions.
     Error:
       type: object
       required: [error]

@@ -13,6 +13,7 @@ http_sources = files(
   'listener.c',
   'messages.c',
   'query.c',
+  'rejects.c',
   'reply.c',
   'request.c',
   'routes.c',

@@ -3,6 +3,7 @@
 #include "admin.h"
 #include "changes.h"
 #include "dim.h"
+#include "rejects.h"
 #include "status.h"
 #include "tables.h"
 
@@ -15,6 +16,9 @@ static const struct route routes[] = {
     {"DELETE", "/admin/cache/{table}", ACCESS_ADMIN, ROUTE_CHORE, admin_evict_in_table},
     {"POST", "/admin/warm/{table}", ACCESS_ADMIN, ROUTE_CHORE, admin_warm},
     {"POST", "/admin/changes", ACCESS_ADMIN, ROUTE_WRITE, changes_apply},
+    {"GET", "/admin/rejects", ACCESS_ADMIN, ROUTE_CHORE, admin_list_rejects},
+    {"POST", "/admin/rejects/retry", ACCESS_ADMIN, ROUTE_WRITE, admin_retry_rejects},
+    {"DELETE", "/admin/rejects/{id}", ACCESS_ADMIN, ROUTE_CHORE, admin_delete_reject},
     {"GET", "/tables", ACCESS_READ, ROUTE_QUICK, tables_list},
     {"GET", "/tables/{table}", ACCESS_READ, ROUTE_QUICK, tables_describe},
     {"GET", "/health", ACCESS_ANYONE, ROUTE_QUICK, status_health},
@@ -23,6 +27,14 @@ static const struct route routes[] = {
     {"GET", "/metrics", ACCESS_ANYONE, ROUTE_QUICK, status_metrics},
     {"GET", "/openapi.yaml", ACCESS_ANYONE, ROUTE_QUICK, status_openapi},
 };
+
+static bool part_matches(struct str part, struct str segment)
+{
+    /* As in OpenAPI, a path that is spelt out is no instance of a template. */
+    if (str_equal(part, STR("{id}")))
+        return !str_equal(segment, STR("retry"));
+    return str_equal(part, segment);
+}
 
 /* Sets *table_name only where the path has a {table}. */
 static bool path_matches(const char *path, const struct target *target, struct str *table_name)
@@ -35,7 +47,7 @@ static bool path_matches(const char *path, const struct target *target, struct s
             return true;
         if (str_equal(part, STR("{table}")))
             *table_name = target->segments[at];
-        else if (!str_equal(part, target->segments[at]))
+        else if (!part_matches(part, target->segments[at]))
             return false;
         path = end;
     }

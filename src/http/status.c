@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "dimserve/change/feeds.h"
 #include "dimserve/change/follow.h"
 
 /* Made from openapi.yaml by embed.sh. */
@@ -58,16 +59,32 @@ static void check_redis(struct checks *checks, const struct site *site)
         add_check(checks, "redis", health_of[state], &why);
 }
 
-/* The stream answers no lookup, so it has no say in whether the instance is down. */
-static void check_follow(struct checks *checks, struct follower *follower)
+/* A stream answers no lookup, so it has no say in whether the instance is down. */
+static json_t *add_stream_check(struct checks *checks, const char *name, bool healthy,
+                                const struct error *why)
 {
     bool any_answers = checks->any_answers;
-    struct error why = {0};
-    add_check(checks, "follow", follower_healthy(follower, &why) ? HEALTH_OK : HEALTH_DEGRADED,
-              &why);
+    add_check(checks, name, healthy ? HEALTH_OK : HEALTH_DEGRADED, why);
     checks->any_answers = any_answers;
-    json_object_set_new(json_object_get(checks->by_name, "follow"), "lag_ms",
-                        json_integer(follower_lag(follower) / MSEC));
+    return json_object_get(checks->by_name, name);
+}
+
+static void check_follow(struct checks *checks, struct follower *follower)
+{
+    struct error why = {0};
+    json_t *check = add_stream_check(checks, "follow", follower_healthy(follower, &why), &why);
+    json_object_set_new(check, "lag_ms", json_integer(follower_lag(follower) / MSEC));
+}
+
+static void check_feed(struct checks *checks, struct feeds *feeds, size_t feed)
+{
+    struct error why = {0};
+    char *name = xasprintf("feed:%s", feeds_name(feeds, feed));
+    json_t *check = add_stream_check(checks, name, feeds_healthy(feeds, feed, &why), &why);
+    int64_t lag = feeds_lag(feeds, feed);
+    if (lag >= 0)
+        json_object_set_new(check, "lag", json_integer(lag));
+    free(name);
 }
 
 /* NULL when ready. */
@@ -95,6 +112,8 @@ bool status_health(struct request *request)
     check_redis(&checks, site);
     if (site->follower)
         check_follow(&checks, site->follower);
+    for (size_t feed = 0; feed < site->settings->feed_count; feed++)
+        check_feed(&checks, site->feeds, feed);
 
     const char *unready = why_unready(site);
     enum health serving = checks.all_ok ? HEALTH_OK : HEALTH_DEGRADED;
@@ -135,6 +154,7 @@ bool status_metrics(struct request *request)
     service_write_metrics(site->service, out);
     if (site->follower)
         follower_write_metrics(site->follower, out);
+    feeds_write_metrics(site->feeds, out);
     write_connections(out, site);
     metrics_write_gauge(out, "dimserve_request_body_bytes", "Bytes held of large request bodies.",
                         (double)atomic_load(&site->body_bytes));

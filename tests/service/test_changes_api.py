@@ -1,4 +1,4 @@
-"""POST /admin/changes as a request: its bodies, parameters, limits and outages."""
+"""/admin/changes and /admin/rejects as requests: bodies, parameters, limits and outages."""
 
 import itertools
 import json
@@ -103,6 +103,22 @@ def test_indexes_count_on_through_a_long_request(shared):
     response = shared.post_changes([events[0], *[None] * 9000, "{", events[1]])
     assert list(rejections(response, applied=2)) == [9001]
     assert stored(shared, rows) == rows
+
+
+def test_a_rejected_request_leaves_no_reject(shared):
+    rejections(shared.post_changes(insert("note", id="one")), applied=0)
+    assert shared.get("/admin/rejects", token=TOKEN).json() == {"rejects": [], "next": None}
+    retried = shared.post("/admin/rejects/retry", token=TOKEN)
+    assert retried.json() == {"applied": 0, "skipped": 0, "rejected": 0}
+    for name in ("1", "%00%ff'"):
+        response = shared.delete(f"/admin/rejects/{name}", token=TOKEN)
+        assert sample.refusal(response) == (404, "not_found")
+    for query in ("_limit=0", "_limit=1001", "limit=1", "_after=%00"):
+        response = shared.get(f"/admin/rejects?{query}", token=TOKEN)
+        assert sample.refusal(response) == (400, "bad_request")
+    assert shared.post("/admin/rejects/retry?id=1", token=TOKEN).status == 400
+    assert shared.delete("/admin/rejects/retry", token=TOKEN).headers["Allow"] == "POST"
+    assert shared.get("/admin/rejects").status == 401
 
 
 @pytest.mark.parametrize("away", ["store", "redis"])
