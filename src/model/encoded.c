@@ -92,9 +92,9 @@ static int64_t per_second(enum epoch_unit unit)
     return unit == EPOCH_MICROSECONDS ? 1000000 : 1000000000;
 }
 
-static struct str spell_fraction(uint64_t count, enum epoch_unit unit, char *digits)
+static struct str spell_fraction(uint64_t value, enum epoch_unit unit, char *digits)
 {
-    spell_digits(count, unit, digits);
+    spell_digits(value, unit, digits);
     return trim_end((struct str){digits, unit}, '0');
 }
 

@@ -6,6 +6,7 @@
 
 #define LARGEST_DECLARED 100000
 #define PACKED_DATE_DIGITS 8
+#define INT64_BITS 63 /* besides the sign */
 
 static int take_declared_number(struct str *rest)
 {
@@ -74,17 +75,43 @@ static enum value_outcome fit_json(const struct field *field, const struct colum
     return VALUE_OK;
 }
 
+static bool is_number_for_bits(const struct field *field, const struct column *column)
+{
+    enum type type = field->type.type;
+    return field->spelling == SPELT_AS_SQL &&
+           (type == TYPE_INTEGER || type == TYPE_DECIMAL || type == TYPE_BOOLEAN) &&
+           column->type == TYPE_OTHER && column->store_type &&
+           str_starts_with(str_of(column->store_type), STR("bit"));
+}
+
+/* A BIT value comes as a number, and PostgreSQL would read ten as the two bits 1 and 0. A number
+ * does not say how long a string of varying length was. */
+static enum value_outcome fit_bits(const struct column *column, struct str text, struct buf *out)
+{
+    int length = declared_of(column).precision;
+    int64_t value;
+    if (!str_starts_with(str_of(column->store_type), STR("bit(")) || !integer_read(text, &value) ||
+        value < 0 || (length < INT64_BITS && value >> length))
+        return VALUE_NO_MATCH;
+    while (length-- > 0)
+        buf_add_char(out, length < INT64_BITS && (value >> length & 1) ? '1' : '0');
+    return VALUE_OK;
+}
+
+/* Producers differ, even from one event to the next, on what TINYINT(1) and BIT(1) are. */
+static struct str as_number(const struct field *field, struct str text)
+{
+    if (field->type.type == TYPE_BOOLEAN && str_equal(text, STR("true")))
+        return STR("1");
+    return field->type.type == TYPE_BOOLEAN && str_equal(text, STR("false")) ? STR("0") : text;
+}
+
 static enum value_outcome fit(const struct field *field, const struct column *column,
                               struct str text, struct buf *out)
 {
     switch (column->type) {
     case TYPE_INTEGER:
-        /* Producers differ, even from one event to the next, on what TINYINT(1) is. */
-        if (field->type.type == TYPE_BOOLEAN && str_equal(text, STR("true")))
-            text = STR("1");
-        else if (field->type.type == TYPE_BOOLEAN && str_equal(text, STR("false")))
-            text = STR("0");
-        return value_canonical(column, text, out);
+        return value_canonical(column, as_number(field, text), out);
     case TYPE_DECIMAL:
         return fit_decimal(column, trim(text), out);
     case TYPE_DATE:
@@ -95,6 +122,8 @@ static enum value_outcome fit(const struct field *field, const struct column *co
     case TYPE_JSON:
         return fit_json(field, column, text, out);
     default:
+        if (is_number_for_bits(field, column))
+            return fit_bits(column, as_number(field, text), out);
         return value_canonical(column, text, out);
     }
 }

@@ -81,6 +81,9 @@ static void a_value_is_stored_whole_or_refused(UNUSED void **state)
     expect(COLUMN(TYPE_INTEGER, "bigint"), STRING("1.5"), "!cannot hold");
     expect(COLUMN(TYPE_TIME, "time(3) without time zone"), STRING("01:02:03.1230"), "01:02:03.123");
     expect(COLUMN(TYPE_TIMESTAMP, "timestamp(0)"), STRING("2024-01-02 03:04:05.5"), "!cannot hold");
+    expect(COLUMN(TYPE_OTHER, "bit(5)"), FIELD(SPELT_AS_SQL, TYPE_INTEGER, "10"), "01010");
+    expect(COLUMN(TYPE_OTHER, "bit(3)"), FIELD(SPELT_AS_SQL, TYPE_INTEGER, "10"), "!cannot hold");
+    expect(COLUMN(TYPE_OTHER, "bit varying"), FIELD(SPELT_AS_SQL, TYPE_DECIMAL, "10"), "!cannot");
     struct field nul = STRING("");
     nul.text = STR("a\0b");
     expect(COLUMN(TYPE_TEXT, "text"), nul, "!NUL");

@@ -27,7 +27,7 @@ static bool read_row(struct decoding *decoding, const struct envelope *row, cons
     if (!start_fields(decoding, row->payload, what, fields))
         return false;
     struct finder columns = fields_of(row->schema);
-    for (const struct node *value = row->payload->first; value; value = value->next) {
+    for (const struct node *value = node_first(row->payload); value; value = value->next) {
         const struct node *schema = finder_find(&columns, value->name);
         if (connect_is_unsent(value))
             continue;
@@ -102,7 +102,7 @@ static void read_source(const struct node *source, struct event *event, struct e
 /* A tombstone, a schema change, a transaction's marker or a heartbeat. */
 static bool is_notice(const struct node *payload)
 {
-    return payload->kind == NODE_NULL || node_member(payload, "ddl") ||
+    return node_is_nothing(payload) || node_member(payload, "ddl") ||
            node_member(payload, "tableChanges") ||
            (node_member(payload, "status") && node_member(payload, "event_count")) ||
            is_word(node_string(payload, "status"), "BEGIN") ||
