@@ -198,7 +198,7 @@ REFUSED = [
 ]
 
 
-def test_a_fault_in_the_file_is_named_and_nothing_is_stored(sqlite, load):
+def test_a_fault_in_the_file_is_named_and_nothing_is_stored(sqlite, load, tmp_path):
     schema = "CREATE TABLE dim_old (id INT PRIMARY KEY, n INT NOT NULL DEFAULT 0, d DATE)"
     sqlite.execute(schema)
     for (table, *options), contents, status, message in REFUSED:
@@ -206,6 +206,8 @@ def test_a_fault_in_the_file_is_named_and_nothing_is_stored(sqlite, load):
         assert re.search(message, result.stderr), (contents[:80], result.stderr)
         assert result.stderr.endswith(". Nothing was stored.\n")
         assert (result.returncode, result.stdout) == (status, "")
+    folder = run_dimserve("load", "dim_old", tmp_path, "--database", sqlite.url)
+    assert f"cannot read {tmp_path}: Is a directory" in folder.stderr
     assert sqlite.value("SELECT sql FROM sqlite_schema WHERE type = 'table'") == schema
     assert sqlite.query("SELECT * FROM dim_old") == []
 

@@ -160,6 +160,8 @@ static bool find_key(struct load *load, struct error *error)
 
 bool plan_load(struct load *load, struct error *error)
 {
+    if (!*load->request->table)
+        return fail(error, ERROR_SETTINGS, "the table's name is empty");
     return read_types(load, error) && read_notation(load, error) && describe_table(load, error) &&
            find_key(load, error);
 }

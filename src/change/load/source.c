@@ -44,10 +44,10 @@ static bool copy_bytes(struct source *source, FILE *copy, struct error *error)
     while (!feof(source->file)) {
         size_t len = fread(chunk, 1, sizeof chunk, source->file);
         source->offset += len;
+        if (ferror(source->file) && errno != EINTR)
+            return fail_to_read(source, error);
         if (!source_advance(source, "Reading", error))
             return false;
-        if (ferror(source->file))
-            return fail_to_read(source, error);
         if (fwrite(chunk, 1, len, copy) != len)
             return fail_to_copy(source, error);
     }
