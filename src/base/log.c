@@ -141,15 +141,23 @@ PRINTF_LIKE(2, 0) static void log_line(const char *level, const char *format, va
     buf_free(&line);
 }
 
-#define DEFINE_LEVEL(level)                                                                        \
+static bool quiet;
+
+void log_quiet(void)
+{
+    quiet = true;
+}
+
+#define DEFINE_LEVEL(level, wanted)                                                                \
     void log_##level(const char *format, ...)                                                      \
     {                                                                                              \
         va_list arguments;                                                                         \
         va_start(arguments, format);                                                               \
-        log_line(#level, format, arguments);                                                       \
+        if (wanted)                                                                                \
+            log_line(#level, format, arguments);                                                   \
         va_end(arguments);                                                                         \
     }
 
-DEFINE_LEVEL(info)
-DEFINE_LEVEL(warn)
-DEFINE_LEVEL(error)
+DEFINE_LEVEL(info, !quiet)
+DEFINE_LEVEL(warn, true)
+DEFINE_LEVEL(error, true)

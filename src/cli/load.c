@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "commands.h"
+#include "dimserve/base/log.h"
 #include "progress.h"
 
 static atomic_bool interrupted;
@@ -57,6 +58,7 @@ bool command_load(struct settings *settings, const struct operands *operands, st
                                          .options = operands->load,
                                          .advance = advance,
                                          .context = &progress};
+    log_quiet();
     stop_on_signals();
     struct load_report report;
     bool ok = load_file(settings, &request, &report, error);

@@ -8,6 +8,8 @@
  * it falls behind: a blocked standard error never blocks a loop. Otherwise they go out at once. */
 void log_start(void);
 void log_stop(void);
+/* For a command with output of its own: log_info writes nothing. Before any thread starts. */
+void log_quiet(void);
 
 PRINTF_LIKE(1, 2) void log_info(const char *format, ...);
 PRINTF_LIKE(1, 2) void log_warn(const char *format, ...);
