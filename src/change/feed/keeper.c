@@ -195,7 +195,9 @@ static bool store_rejects(struct keeper *keeper, const struct outcome *outcomes,
     }
     if (rejects == 0)
         return true;
-    if (!ledger_open(keeper->ledger, error) || !ledger_add(keeper->ledger, entries, rejects, error))
+    /* A former owner would wipe out what the present one has marked. */
+    if (!ledger_open(keeper->ledger, error) || !consumer_confirm(keeper->consumer, error) ||
+        !ledger_add(keeper->ledger, entries, rejects, error))
         return false;
     log_warn("feed %s rejected %zu event%s, such as %s: %s", keeper->feed->name, rejects,
              rejects == 1 ? "" : "s", entries[0].reject.id, entries[0].reject.reason);
