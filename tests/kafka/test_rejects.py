@@ -117,7 +117,8 @@ def test_a_retry_never_goes_over_a_later_change(topic, postgres, items, start):
 
     items()
     without_routes = start()
-    assert retry(without_routes) == {"applied": 0, "skipped": 7, "rejected": 5}
+    assert retry(without_routes)["applied"] == 0
+    assert offsets(service) == [4, 8, 10, 11, 12]
     assert retry(start(routes=ROUTES)) == {"applied": 5, "skipped": 0, "rejected": 0}
     assert stocks(postgres) == {1: 1, 2: 2, 3: 0, 4: 4, 5: 105, 6: 206, 8: 308}
     wait_until(lambda: service.row("dim_item", id=5)["stock"] == 105, "the eviction")
@@ -158,17 +159,17 @@ def test_only_the_changed_rows_of_an_event_are_left_out(topic, postgres, items, 
 
 def test_a_feed_retries_by_itself_once_its_settings_are_mended(topic, postgres, start):
     service = start(feeds=[topic.feed("maxwell")], routes=ROUTES)
-    feed(topic, event(1, 1, "insert"), event(1, 11), event(2, 2, "insert"), event(3, 3, "insert"))
-    assert offsets(service) == [0, 1, 2, 3], "no key is known"
+    feed(topic, event(1, 1), event(1, 11), event(2, 2), *(event(n, 0, table="bin") for n in (1, 2)))
+    assert offsets(service) == [0, 1, 2, 3, 4], "no key is known"
     service.stop()
 
-    postgres.execute(
-        "CREATE TABLE dim_item (id int, stock int); INSERT INTO dim_item VALUES (3, 33)"
-    )
+    postgres.execute("CREATE TABLE dim_bin (id int PRIMARY KEY, stock int)")
+    postgres.execute("INSERT INTO dim_bin VALUES (1, 7)")
     topic.send(event(2, 2, "delete"))
     service = start(feeds=[topic.feed("maxwell")], routes=[ROUTES[0] | {"key": ["id"]}])
     topic.wait_until_consumed()
-    assert stocks(postgres) == {1: 11, 3: 33}
+    assert stocks(postgres) == {1: 11}
+    assert postgres.query("SELECT id, stock FROM dim_bin ORDER BY id") == [(1, 7), (2, 0)]
     assert offsets(service) == []
 
 

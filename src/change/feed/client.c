@@ -6,7 +6,7 @@
 #include "dimserve/base/log.h"
 #include "state.h"
 
-#define CHECK_PATIENCE (5 * SECOND)
+#define CHECK_PATIENCE (4 * SECOND)           /* for the last of its tries */
 #define REFILL_DELAY "fetch.queue.backoff.ms" /* from librdkafka 2.2 */
 
 /* `properties` may override these. One that this librdkafka does not know is left out. */
@@ -142,8 +142,21 @@ bool client_dozes(const rd_kafka_conf_t *conf)
 /* Keeps the most telling of the errors, which is never that all brokers are down. */
 static void on_check_error(UNUSED rd_kafka_t *client, int code, const char *reason, void *context)
 {
+    bool denied = code == RD_KAFKA_RESP_ERR__AUTHENTICATION;
     if (code != RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN)
-        error_set(context, ERROR_UNREACHABLE, "%s", reason);
+        error_set(context, denied ? ERROR_DENIED : ERROR_UNREACHABLE, "%s", reason);
+}
+
+/* NULL once it is clear that none will come. `why` is the one that on_check_error sets. */
+static const rd_kafka_metadata_t *read_metadata(rd_kafka_t *client, const struct error *why)
+{
+    for (usec_t wait = 400 * MSEC; wait <= CHECK_PATIENCE && why->kind != ERROR_DENIED; wait *= 2) {
+        const rd_kafka_metadata_t *cluster;
+        if (!rd_kafka_metadata(client, true, NULL, &cluster, (int)(wait / MSEC)))
+            return cluster;
+        rd_kafka_poll(client, 0);
+    }
+    return NULL;
 }
 
 static void note_topic(const rd_kafka_metadata_t *cluster, const char *name,
@@ -175,16 +188,14 @@ bool client_check(const struct feed_settings *settings, struct name_list *notes,
     rd_kafka_t *client = client_new(conf, error);
     if (!client)
         return false;
-    const rd_kafka_metadata_t *cluster = NULL;
-    rd_kafka_resp_err_t failure =
-        rd_kafka_metadata(client, true, NULL, &cluster, CHECK_PATIENCE / MSEC);
-    rd_kafka_poll(client, 0);
-    for (size_t i = 0; !failure && i < settings->topics.count; i++) {
+    const rd_kafka_metadata_t *cluster = read_metadata(client, &why);
+    bool answered = cluster;
+    for (size_t i = 0; answered && i < settings->topics.count; i++) {
         if (*settings->topics.names[i] != '^')
             note_topic(cluster, settings->topics.names[i], notes);
     }
-    if (!failure)
+    if (answered)
         rd_kafka_metadata_destroy(cluster);
     rd_kafka_destroy_flags(client, RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE);
-    return !failure || fail(error, ERROR_UNREACHABLE, "cannot reach Kafka: %s", why.message);
+    return answered || fail(error, ERROR_UNREACHABLE, "cannot reach Kafka: %s", why.message);
 }

@@ -186,6 +186,11 @@ static bool note_applied(struct retry *retry, const struct entry *entry,
         if (!entry->rows[i].overtaken)
             json_object_set_new(retry->replaced, version_of(&entry->rows[i]).text, json_true());
     }
+    /* No row could be told while its table was yet to be made. */
+    for (size_t i = 0; entry->row_count == 0 && i < delivery->subject_count; i++) {
+        struct row_state absent = {delivery->subjects[i], .digest = 0};
+        json_object_set_new(retry->replaced, version_of(&absent).text, json_true());
+    }
     retry->counts.applied++;
     name_list_add(&retry->done, entry->reject.id);
     return watch_overtake(&retry->watch, delivery, &entry->reject, retry->ledger, error);
