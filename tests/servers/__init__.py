@@ -6,11 +6,15 @@
     sqlite     SQLite files
     java       what the launchers of Java programs share; their poms are in jvm/
     kafka      a Kafka broker and its topics
+    mariadb    MariaDB
+    producers  Canal and Debezium
+    maxwell    a stand-in for Maxwell
     proxy      a TCP proxy that holds, cuts and refuses traffic
     dimserve   the program under test
     client     the HTTP client that talks to it
 
-Tests get these from the fixtures in conftest.py, which also stop them.
+Tests get these from the fixtures in conftest.py, which also stop them. Only the tests of producers
+need mariadb, producers and maxwell, and import them by name.
 """
 
 from .client import Client, Response, parse_json, target

@@ -64,7 +64,8 @@ def class_path(program):
     """That of one folder of tests/servers/jvm. The first call on a machine downloads."""
     built = _BUILD / program
     built.mkdir(parents=True, exist_ok=True)
-    with (built / "lock").open("w") as lock:
+    # One lock for all programs: Maven 3.8 does not guard its repository against a second Maven.
+    with (_BUILD / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         return _build(_PROGRAMS / program, built)
 
