@@ -62,7 +62,8 @@ struct batch {
     struct lane *lanes;
     size_t lane_count;
     bool has_written;
-    unsigned round; /* of writes.c */
+    unsigned round;           /* of writes.c */
+    struct json_t *fractions; /* of schema.c: a set of the columns that get more than integers */
 };
 
 static inline deadline_t batch_deadline(const struct batch *batch)

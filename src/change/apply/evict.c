@@ -51,16 +51,19 @@ static bool lacks_indexed_value(const struct view *view)
 static void add_read_rows(struct view *view)
 {
     struct row *rows[READ_AT_ONCE];
+    struct arena arena = {0};
     struct error why;
     bool read = store_get(view->target->store, view->served, view->unread, view->unread_count, rows,
                           batch_deadline(view->batch), &why);
     for (size_t i = 0; read && i < view->unread_count; i++) {
         if (!rows[i])
             continue;
-        row_values(view->served, row_json(rows[i]), view->batch->arena, view->values);
+        row_values(view->served, row_json(rows[i]), &arena, view->values);
         evictions_add_row(view->evictions, view->served, view->values, NULL, true);
         row_unref(rows[i]);
+        arena_reset(&arena);
     }
+    arena_free(&arena);
     if (!read)
         evictions_add_table(view->evictions, view->served);
     view->may_read = read;

@@ -37,39 +37,54 @@ static int by_write_and_order(const void *first, const void *second)
     return order ? order : compare_sizes(a->order, b->order);
 }
 
-static struct step laid_over(const struct step *old, struct step new, struct arena *arena)
+/* One key's upserts as one. It takes no more memory than they do, however many they are. */
+static struct step merge(const struct table *table, const struct step *steps, size_t count,
+                         struct arena *arena)
 {
-    if (by_write(old, &new) == 0)
-        return new;
-    uint16_t *columns = arena_alloc(arena, (old->count + new.count) * sizeof *columns);
-    struct str *values = arena_alloc(arena, (old->count + new.count) * sizeof *values);
-    size_t count = 0;
-    for (size_t in_old = 0, in_new = 0; in_old < old->count || in_new < new.count; count++) {
-        bool from_new = in_old == old->count ||
-                        (in_new < new.count &&new.columns[in_new] <= old->columns[in_old]);
-        columns[count] = from_new ? new.columns[in_new] : old->columns[in_old];
-        values[count] = from_new ? new.values[in_new++] : old->values[in_old];
-        in_old += in_old < old->count && old->columns[in_old] == columns[count];
+    const struct step *last = &steps[count - 1];
+    size_t alike = 0;
+    while (alike < count && by_write(&steps[alike], last) == 0)
+        alike++;
+    if (alike == count)
+        return *last;
+
+    const struct str **latest = xcalloc(table->column_count, sizeof(struct str *));
+    size_t width = 0;
+    for (const struct step *step = steps; step <= last; step++) {
+        for (size_t i = 0; i < step->count; i++) {
+            width += !latest[step->columns[i]];
+            latest[step->columns[i]] = &step->values[i];
+        }
     }
-    return (struct step){WRITE_UPSERT, columns, count, values, new.key};
+    uint16_t *columns = arena_alloc(arena, width * sizeof *columns);
+    struct str *values = arena_alloc(arena, width * sizeof *values);
+    for (size_t column = 0, i = 0; column < table->column_count; column++) {
+        if (!latest[column])
+            continue;
+        columns[i] = (uint16_t)column;
+        values[i++] = *latest[column];
+    }
+    free((void *)latest);
+    return (struct step){WRITE_UPSERT, columns, width, values, last->key};
 }
 
 /* The steps are in order of key. Returns how many are left. */
-static size_t coalesce(struct step *steps, size_t count, struct arena *arena)
+static size_t coalesce(const struct table *table, struct step *steps, size_t count,
+                       struct arena *arena)
 {
     size_t kept = 0;
-    size_t key_began = 0;
-    for (size_t i = 0; i < count; i++) {
-        struct step step = steps[i];
-        if (kept > 0 && !str_equal(steps[kept - 1].key, step.key))
-            key_began = kept;
-        if (step.kind == WRITE_DELETE)
-            kept = key_began;
-        else if (kept > key_began && steps[kept - 1].kind == WRITE_UPSERT)
-            step = laid_over(&steps[--kept], step, arena);
-        step.order = kept;
-        steps[kept++] = step;
+    for (size_t start = 0, end = 0; start < count; start = end) {
+        size_t upserts = start; /* those after the key's last delete */
+        for (; end < count && str_equal(steps[start].key, steps[end].key); end++)
+            if (steps[end].kind == WRITE_DELETE)
+                upserts = end + 1;
+        if (upserts > start)
+            steps[kept++] = steps[upserts - 1];
+        if (upserts < end)
+            steps[kept++] = merge(table, steps + upserts, end - upserts, arena);
     }
+    for (size_t i = 0; i < kept; i++)
+        steps[i].order = i;
     return kept;
 }
 
@@ -84,10 +99,11 @@ static void add_write(const struct step *steps, size_t count, struct arena *aren
     buf_add(writes, &write, sizeof write);
 }
 
-static void plan_stretch(struct step *steps, size_t count, struct arena *arena, struct buf *writes)
+static void plan_stretch(const struct table *table, struct step *steps, size_t count,
+                         struct arena *arena, struct buf *writes)
 {
     qsort(steps, count, sizeof *steps, by_key);
-    count = coalesce(steps, count, arena);
+    count = coalesce(table, steps, count, arena);
     qsort(steps, count, sizeof *steps, by_write_and_order);
     for (size_t start = 0, end = 0; start < count; start = end) {
         while (end < count && by_write(&steps[start], &steps[end]) == 0)
@@ -114,9 +130,9 @@ void plan_writes(const struct table *table, struct step *steps, size_t count, st
         steps[i].order = i;
         if (exact && (steps[i].kind == WRITE_UPSERT || steps[i].kind == WRITE_DELETE))
             continue;
-        plan_stretch(steps + start, i - start, arena, writes);
+        plan_stretch(table, steps + start, i - start, arena, writes);
         add_write(&steps[i], 1, arena, writes);
         start = i + 1;
     }
-    plan_stretch(steps + start, count - start, arena, writes);
+    plan_stretch(table, steps + start, count - start, arena, writes);
 }

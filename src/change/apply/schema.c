@@ -1,39 +1,54 @@
 /* Creates the tables and columns that a batch needs, an event at a time, so that one that names an
  * impossible column fails alone. Functions here fail with ERROR_INVALID_VALUE for such an event. */
+#include <jansson.h>
 #include <unistr.h>
 
 #include "dimserve/base/log.h"
 #include "keys.h"
 
-/* Events that are searched for a fraction before a JSON integer makes an integer column. */
-#define LOOK_AHEAD 1000
 #define MAX_COLUMNS 2000
 
 struct wants {
     struct new_column *at;
     size_t count;
+    json_t *names; /* a set, while they are being found */
 };
 
-static bool is_past_integer(const struct fields *row, struct str name)
+/* Spells a column of the item's target for a set of them. Uses the scratch buffer. */
+static const char *member_name(struct batch *batch, const struct item *item, struct str column)
 {
-    const struct field *field = field_named(row, name);
-    return field && field->type_known &&
-           (field->type.type == TYPE_DECIMAL || field->type.is_unsigned_64);
+    batch->scratch->len = 0;
+    buf_printf(batch->scratch, "%p/", (void *)item->lane->target);
+    name_lower(batch->scratch, column);
+    return buf_text(batch->scratch);
 }
 
-static struct column_type type_for(const struct batch *batch, const struct item *item,
+static void note_fractions(struct batch *batch, const struct item *item, const struct fields *row)
+{
+    for (const struct field *field = row->at; field < row->at + row->count; field++)
+        if (field->type_known && (field->type.type == TYPE_DECIMAL || field->type.is_unsigned_64))
+            json_object_set_new_nocheck(batch->fractions, member_name(batch, item, field->name),
+                                        json_true());
+}
+
+/* Once a batch, since each of its events may try in vain to make the same column. */
+static void find_fractions(struct batch *batch)
+{
+    batch->fractions = json_object();
+    for (const struct item *item = batch->items; item < batch->items + batch->count; item++)
+        for (size_t i = 0; item->open && i < item->delivery->event->count; i++)
+            note_fractions(batch, item, &item->delivery->event->changes[i].row);
+}
+
+static struct column_type type_for(struct batch *batch, const struct item *item,
                                    const struct field *field)
 {
     if (field->spelling == SPELT_AS_SQL || field->type.type != TYPE_INTEGER)
         return field->type;
-    const struct item *end = batch->items + batch->count;
-    for (const struct item *later = item; later < end && later - item < LOOK_AHEAD; later++) {
-        const struct event *event = later->delivery->event;
-        for (size_t i = 0; later->lane == item->lane && i < event->count; i++)
-            if (is_past_integer(&event->changes[i].row, field->name))
-                return (struct column_type){TYPE_DECIMAL};
-    }
-    return field->type;
+    if (!batch->fractions)
+        find_fractions(batch);
+    bool has_fraction = json_object_get(batch->fractions, member_name(batch, item, field->name));
+    return has_fraction ? (struct column_type){TYPE_DECIMAL} : field->type;
 }
 
 static int position_in(const struct wants *wants, struct str name)
@@ -52,7 +67,8 @@ static bool want(struct batch *batch, const struct item *item, const struct fiel
         u8_check((const uint8_t *)name.data, name.len))
         return fail(error, ERROR_INVALID_VALUE,
                     "a column's name is empty, holds a NUL byte or is not UTF-8");
-    if (position_in(wants, name) >= 0)
+    json_object_set_new_nocheck(wants->names, member_name(batch, item, name), json_true());
+    if (json_object_size(wants->names) == wants->count)
         return fail(error, ERROR_INVALID_VALUE, "the row has the column \"%.*s\" twice",
                     STR_ARG(name));
     wants->at[wants->count++] =
@@ -64,18 +80,22 @@ static bool want(struct batch *batch, const struct item *item, const struct fiel
 static bool find_wants(struct batch *batch, const struct item *item, const struct fields *row,
                        struct wants *wants, struct error *error)
 {
-    const struct table *table = item->lane->target->table;
+    const struct layout *layout = NULL;
+    if (item->lane->target->table && !(layout = layout_of(batch, item, row, error)))
+        return false;
     *wants = (struct wants){0};
-    for (const struct field *field = row->at; field < row->at + row->count; field++) {
-        if (!field->type_known || (table && table_find_column(table, field->name) >= 0) ||
-            !field_is_wanted(batch, item, field))
+    bool ok = true;
+    for (size_t i = 0; ok && i < row->count; i++) {
+        if (!row->at[i].type_known || (layout && layout->slots[i] != NO_SLOT) ||
+            !field_is_wanted(batch, item, &row->at[i]))
             continue;
         if (!wants->at)
-            wants->at = arena_alloc(batch->arena, row->count * sizeof *wants->at);
-        if (!want(batch, item, field, wants, error))
-            return false;
+            *wants = (struct wants){arena_alloc(batch->arena, row->count * sizeof *wants->at),
+                                    .names = json_object()};
+        ok = want(batch, item, &row->at[i], wants, error);
     }
-    return true;
+    json_decref(wants->names);
+    return ok;
 }
 
 /* An event that will be rejected for its key should leave no table or column behind. */
@@ -195,7 +215,7 @@ static bool join_lanes(struct batch *batch, struct error *error)
     return true;
 }
 
-bool schema_prepare(struct batch *batch, struct error *error)
+static bool prepare_items(struct batch *batch, struct error *error)
 {
     for (struct item *item = batch->items; item < batch->items + batch->count; item++) {
         if (!item->open || prepare_item(batch, item, error))
@@ -204,5 +224,13 @@ bool schema_prepare(struct batch *batch, struct error *error)
             return false;
         item_reject(batch, item, error->message);
     }
-    return join_lanes(batch, error);
+    return true;
+}
+
+bool schema_prepare(struct batch *batch, struct error *error)
+{
+    bool ok = prepare_items(batch, error);
+    json_decref(batch->fractions);
+    batch->fractions = NULL;
+    return ok && join_lanes(batch, error);
 }

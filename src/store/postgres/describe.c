@@ -155,12 +155,14 @@ static struct scalar scalar_of(const json_t *facts)
 }
 
 /* A numeric's modifier is 4 more than its precision above 16 bits and its scale in the low 11, the
- * highest of which is a sign. A time's is its places. */
+ * highest of which is a sign. A time's is its places, and a varchar's 4 more than its length. */
 static int places_of(const json_t *facts, enum type type)
 {
     int modifier = (int)json_integer_value(json_object_get(facts, "modifier"));
     if (type == TYPE_DECIMAL && modifier >= 0)
         return (modifier - 4) & 0x400 ? 0 : (modifier - 4) & 0x3ff;
+    if (strcmp(text_at(facts, "scalar"), "varchar") == 0 && !flag_at(facts, "array"))
+        return modifier >= 0 ? modifier - 4 : -1;
     if (!pg_has_seconds(type))
         return -1;
     return modifier >= 0 ? modifier : PG_SECOND_PLACES;

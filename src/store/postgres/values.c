@@ -2,6 +2,7 @@
 
 #include <nettle/base16.h>
 #include <stdlib.h>
+#include <unistr.h>
 #include <yajl/yajl_parse.h>
 
 #include "../sql.h"
@@ -60,12 +61,21 @@ bool pg_can_hold(const struct column *column, struct str value)
     return !pg_has_seconds(column->type) || !exceeds_places(value, PG_SECOND_PLACES);
 }
 
+/* PostgreSQL refuses any other excess, but drops spaces, which would make a key another one. */
+static bool exceeds_by_spaces(struct str text, int length)
+{
+    return text.len > (size_t)length && text.data[text.len - 1] == ' ' &&
+           u8_mbsnlen((const uint8_t *)text.data, text.len) > (size_t)length;
+}
+
 bool pg_keeps_whole(const struct column *column, struct str value)
 {
+    int places = pg_hint_of(column).places;
+    if (column->type == TYPE_TEXT && places >= 0)
+        return !exceeds_by_spaces(value, places);
     if (column->type == TYPE_TEXT)
         return (value.len <= PG_NAME_BYTES || strcmp(column->store_type, "name") != 0) &&
                (value.len <= 1 || strcmp(column->store_type, "\"char\"") != 0);
-    int places = pg_hint_of(column).places;
     return places < 0 || !exceeds_places(value, places);
 }
 

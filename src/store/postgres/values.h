@@ -22,7 +22,7 @@ struct pg_hint {
     bool arbiter;     /* `primary`, and ON CONFLICT can rely on that key */
     bool generated;   /* cannot be written */
     bool identity;    /* GENERATED ALWAYS AS IDENTITY: can be inserted, but not updated */
-    int places;       /* after the point, that a value is rounded to; -1: it is not */
+    int places;       /* that a fraction is rounded to, or a varchar cut to; -1: it is not */
     char delimiter;   /* between an array's elements */
     const char *cast; /* the type of a bound value: never one that would cut or round it */
 };
