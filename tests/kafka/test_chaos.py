@@ -91,6 +91,20 @@ def rebalance(site, flow):
     site.wait_for_members(2)
 
 
+def expulsion(site, flow):
+    """A member that hung with a batch in hand must not write it over its successor's rows."""
+    with contextlib.ExitStack() as hung:
+        with site.writes_blocked(flow):
+            hung.enter_context(site.services[0].paused())
+            site.database.execute(
+                "SELECT pg_terminate_backend(pid, 30000) FROM pg_locks WHERE NOT granted"
+            )
+        site.wait_for_members(1)
+        flow.send(9 / 10)
+        site.wait_for_commit(flow.sent)
+    site.wait_for_members(2)
+
+
 def broker_crash(site, flow):
     """The batches in hand are stored, and their offsets cannot be committed."""
     with site.writes_blocked(flow):
@@ -133,6 +147,7 @@ FAULTS = [
     kill_at_any_moment,
     redis_out_of_reach,
     broker_crash,
+    expulsion,
     kill_before_the_commit,
     redis_crash,
 ]
