@@ -18,7 +18,7 @@ NAMES = ["feed", "row-at-a-time", "bulk-upsert", "backlog"]
 
 EVENTS = 200_000
 # The first of the same events: all of them would take this peer minutes.
-ROW_AT_A_TIME_EVENTS = 10_000
+ROW_AT_A_TIME_EVENTS = 5000
 SMALL_BACKLOG = 100_000
 MOST_GROWTH = 0.25
 
