@@ -7,7 +7,12 @@
 struct store {
     const struct driver *driver;
     char *address; /* from malloc; store_free frees it */
+    bool (*may_write)(void *context, struct error *error);
+    void *fence_context;
 };
+
+/* Asks the fence, if one is set: see store_set_fence for when. */
+MUST_CHECK bool store_may_write(struct store *store, struct error *error);
 
 /* One part of a relation's name. */
 struct identifier {

@@ -178,6 +178,18 @@ bool store_add_columns(struct store *store, const struct table *table,
     return count == 0 || store->driver->add_columns(store, table, columns, count, deadline, error);
 }
 
+void store_set_fence(struct store *store, bool (*may_write)(void *context, struct error *error),
+                     void *context)
+{
+    store->may_write = may_write;
+    store->fence_context = context;
+}
+
+bool store_may_write(struct store *store, struct error *error)
+{
+    return !store->may_write || store->may_write(store->fence_context, error);
+}
+
 bool store_write(struct store *store, const struct table *table, const struct write *writes,
                  size_t count, deadline_t deadline, struct error *error)
 {

@@ -106,11 +106,12 @@ def expulsion(site, flow):
 
 
 def broker_crash(site, flow):
-    """The batches in hand are stored, and their offsets cannot be committed."""
-    with site.writes_blocked(flow):
-        stored_before = site.stored()
+    """One instance has stored a batch whose offsets it can no longer commit."""
+    with site.proxies[0].hold_replies(to=DEL) as held:
+        flow.send(1 / 2)
+        held.wait_for_one()
+        assert site.committed() < flow.sent
         site.kafka.kill()
-    wait_until(lambda: site.stored() != stored_before, "the batches in hand to be stored")
     site.kafka.start()
 
 

@@ -41,6 +41,13 @@ struct write {
     size_t row_count;
 };
 
+/* While set, `may_write` is asked at the last moment at which a write can be called off: before its
+ * COMMIT, or before each request where the store has no transactions. False fails the write with
+ * that error. A transaction holds its locks by then, so whoever takes over after a yes writes after
+ * it. NULL lifts the fence. */
+void store_set_fence(struct store *store, bool (*may_write)(void *context, struct error *error),
+                     void *context);
+
 /* Makes the writes in order, all or none where the store has transactions. The table is as
  * store_describe gave it, so with no column hidden, and has a key: perhaps one that the caller set,
  * which the store does not enforce. */

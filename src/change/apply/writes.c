@@ -27,8 +27,10 @@ static bool write_target(struct batch *batch, struct span span, const struct tar
             buf_add(&steps, item->steps, item->step_count * sizeof *item->steps);
     plan_writes(target->table, (struct step *)steps.data, steps.len / sizeof(struct step), &arena,
                 &writes);
+    store_set_fence(target->store, options->may_write, options->context);
     bool ok = store_write(target->store, target->table, (const struct write *)writes.data,
                           writes.len / sizeof(struct write), batch_deadline(batch), error);
+    store_set_fence(target->store, NULL, NULL);
     buf_free(&writes);
     buf_free(&steps);
     arena_free(&arena);

@@ -8,6 +8,7 @@ static struct store *create(const char *url, struct error *error)
     if (!address)
         return NULL;
     struct pg_store *self = xcalloc(1, sizeof *self);
+    self->session.store = &self->store;
     self->store = (struct store){&postgres_driver, address};
     self->session.url = xstrdup(url);
     return &self->store;

@@ -7,6 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "../driver.h"
+
 #define MAX_PREPARED 256
 #define MAX_LIMIT_SECONDS 86400
 
@@ -327,13 +329,14 @@ bool pg_run_writes(struct pg_session *session, const struct pg_statement *statem
     bool was_connected = session->conn != NULL;
     struct trip trip = {session, statements, deadline, error, .writes = true};
     struct trip ending = trip;
-    if (begin_writes(&trip, count) ||
-        (was_connected && !trip.refused && error->kind == ERROR_UNREACHABLE &&
-         begin_writes(&trip, count)))
+    bool written = begin_writes(&trip, count) ||
+                   (was_connected && !trip.refused && error->kind == ERROR_UNREACHABLE &&
+                    begin_writes(&trip, count));
+    if (written && store_may_write(session->store, error))
         return run_simply(&ending, "COMMIT");
     struct error ignored;
     ending.error = &ignored;
-    if (session->conn && trip.refused)
+    if (session->conn && (written || trip.refused))
         run_simply(&ending, "ROLLBACK");
     return false;
 }

@@ -167,7 +167,7 @@ struct lite_store *lite_begin_writing(struct store *store, deadline_t deadline, 
 
 bool lite_end_writing(struct lite_store *self, bool ok, struct error *error)
 {
-    return lite_end(self, ok && run(self, "COMMIT", error));
+    return lite_end(self, ok && store_may_write(&self->store, error) && run(self, "COMMIT", error));
 }
 
 bool lite_run_script(struct lite_store *self, const char *sql, struct error *error)

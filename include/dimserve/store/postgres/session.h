@@ -4,10 +4,11 @@
 #include "dimserve/base/names.h"
 #include "dimserve/store/postgres/connection.h"
 
-/* Zeroed but for the URL at first. */
+/* Zeroed but for the URL and the store at first. */
 struct pg_session {
     char *url;
-    PGconn *conn; /* NULL until needed, and after it breaks */
+    struct store *store; /* whose fence pg_run_writes obeys; only that needs it */
+    PGconn *conn;        /* NULL until needed, and after it breaks */
     /* No pooler stands between, so settings and prepared statements outlast a transaction. */
     bool direct;
     int limit_seconds;         /* the statement_timeout that a direct session has; 0: no settings */
