@@ -16,6 +16,8 @@ headers = include_directories('include')
 hiredis = dependency('hiredis', include_type: 'system')
 jansson = dependency('jansson')
 libconfig = dependency('libconfig')
+libcurl = dependency('libcurl', version: '>=7.84.0',
+  required: get_option('clickhouse').enabled() or get_option('phoenix').enabled())
 libevent = dependency('libevent')
 libpq = dependency('libpq', include_type: 'system')
 microhttpd = dependency('libmicrohttpd', version: '>=0.9.75')
@@ -27,6 +29,9 @@ unistring = cc.find_library('unistring', has_headers: 'unistr.h')
 xxhash = dependency('libxxhash')
 yajl = dependency('yajl', include_type: 'system')
 libm = cc.find_library('m')
+
+with_clickhouse = get_option('clickhouse').require(libcurl.found()).allowed()
+with_phoenix = get_option('phoenix').require(libcurl.found()).allowed()
 
 # One static library a layer, lowest first. A layer sees only those before it.
 subdir('src/base')

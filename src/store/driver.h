@@ -78,5 +78,7 @@ struct driver {
                   size_t count, deadline_t deadline, struct error *error);
 };
 
+extern const struct driver clickhouse_driver;
+extern const struct driver phoenix_driver;
 extern const struct driver postgres_driver;
 extern const struct driver sqlite_driver;

@@ -19,8 +19,13 @@ store_sources = files(
   'sqlite/write.c',
   'store.c',
 )
+store_args = []
+if with_clickhouse or with_phoenix
+  store_uses += libcurl
+  store_sources += files('web.c')
+endif
 store = declare_dependency(
   link_with: static_library('store', store_sources, include_directories: headers,
-                            dependencies: store_uses),
+                            c_args: store_args, dependencies: store_uses),
   include_directories: headers,
   dependencies: store_uses)

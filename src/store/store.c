@@ -4,9 +4,19 @@
 #include "driver.h"
 #include "sql.h"
 
+/* A driver that was left out of the build has only its name and its URLs. */
+#ifndef WITH_CLICKHOUSE
+const struct driver clickhouse_driver = {.kind = "clickhouse", .url_prefixes = {"clickhouse://"}};
+#endif
+#ifndef WITH_PHOENIX
+const struct driver phoenix_driver = {.kind = "phoenix", .url_prefixes = {"phoenix://"}};
+#endif
+
 static const struct driver *const drivers[] = {
     &postgres_driver,
     &sqlite_driver,
+    &phoenix_driver,
+    &clickhouse_driver,
 };
 
 static bool takes(const struct driver *driver, const char *url)
@@ -29,9 +39,15 @@ static void explain_unknown_url(struct error *error)
 
 struct store *store_new(const char *url, struct error *error)
 {
-    for (size_t i = 0; i < ARRAY_LEN(drivers); i++)
-        if (takes(drivers[i], url))
+    for (size_t i = 0; i < ARRAY_LEN(drivers); i++) {
+        if (!takes(drivers[i], url))
+            continue;
+        if (drivers[i]->create)
             return drivers[i]->create(url, error);
+        error_set(error, ERROR_SETTINGS, "this dimserve was built without %s (-D%s=enabled)",
+                  drivers[i]->kind, drivers[i]->kind);
+        return NULL;
+    }
     explain_unknown_url(error);
     return NULL;
 }
