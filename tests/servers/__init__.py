@@ -9,6 +9,7 @@
     mariadb    MariaDB
     producers  Canal and Debezium
     maxwell    a stand-in for Maxwell
+    clickhouse ClickHouse, old and current, and its databases
     proxy      a TCP proxy that holds, cuts and refuses traffic
     dimserve   the program under test
     client     the HTTP client that talks to it
