@@ -140,6 +140,17 @@ def test_rejects_of_one_row_keep_their_order_when_only_some_are_mended(
     assert stocks(postgres) == {1: 250, 2: 150}
 
 
+def test_a_change_of_key_is_retried_for_the_key_that_is_untouched(topic, postgres, items, start):
+    postgres.execute("INSERT INTO dim_item SELECT n, 0 FROM generate_series(1, 4) n")
+    service = start(feeds=[topic.feed("maxwell")], routes=ROUTES)
+    feed(topic, *(event(10 * id, 100) | {"old": {"id": id}} for id in range(1, 5)))
+    feed(topic, event(10, 5), event(2, 5, "insert"), event(3, 5, "insert"), event(30, 5))
+    assert retry(service) == {"applied": 1, "skipped": 1, "rejected": 2}
+    items()
+    assert retry(service) == NOTHING | {"applied": 2}
+    assert stocks(postgres) == {10: 5, 2: 5, 20: 100, 3: 5, 30: 5, 40: 100}
+
+
 def test_only_the_changed_rows_of_an_event_are_left_out(topic, postgres, items, start):
     def canal(type, table="item", **rows):
         data = [{"id": id[1:], "stock": str(stock)} for id, stock in rows.items()] or None

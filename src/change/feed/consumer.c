@@ -310,13 +310,14 @@ static size_t accept_message(struct consumer *consumer, rd_kafka_message_t *mess
     return message->len + message->key_len;
 }
 
-size_t consumer_batch(struct consumer *consumer, usec_t wait)
+size_t consumer_batch(struct consumer *consumer, size_t limit, usec_t wait)
 {
     if (consumer->count > 0)
         return consumer->count;
     set_holding(consumer, false);
+    limit = size_min(limit, ARRAY_LEN(consumer->batch));
     size_t bytes = 0;
-    for (; consumer->count < MAX_FEED_BATCH_EVENTS && bytes < MAX_FEED_BATCH_BYTES; wait = 0) {
+    for (; consumer->count < limit && bytes < MAX_FEED_BATCH_BYTES; wait = 0) {
         rd_kafka_message_t *message =
             rd_kafka_consume_queue(consumer->messages, (int)(wait / MSEC));
         if (!message)

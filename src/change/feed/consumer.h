@@ -28,8 +28,9 @@ bool consumer_attend(struct consumer *consumer, usec_t wait);
 bool consumer_holds(const struct consumer *consumer, const struct reject *reject);
 bool consumer_has_partitions(const struct consumer *consumer);
 
-/* The size of the batch. Where none is held, waits for one message and takes what else is there. */
-size_t consumer_batch(struct consumer *consumer, usec_t wait);
+/* The size of the batch. Where none is held, waits for one message and takes what else is there, up
+ * to `limit` events. */
+size_t consumer_batch(struct consumer *consumer, size_t limit, usec_t wait);
 struct message consumer_message(const struct consumer *consumer, size_t index);
 /* Whether the coordinator has just now confirmed that the batch's partitions are this member's. */
 MUST_CHECK bool consumer_confirm(struct consumer *consumer, struct error *error);

@@ -13,6 +13,7 @@
 #define IDLE_WAIT (100 * MSEC)
 /* Well inside max.poll.interval.ms, past which a member loses its partitions. */
 #define MAX_PATIENCE (80 * SECOND)
+#define SLOW_BATCH (10 * SECOND)
 
 struct worker {
     struct feed *feed;
@@ -22,6 +23,7 @@ struct worker {
     struct keeper *keeper;
     struct arena arena; /* for one attempt at a batch */
     usec_t patience;
+    size_t batch_limit;
     unsigned failures;
 };
 
@@ -89,14 +91,30 @@ static bool apply_batch(struct worker *worker, size_t count, struct error *error
     return ok;
 }
 
+/* A batch in which the store refuses every event costs transactions for each. One that outlasted
+ * max.poll.interval.ms would be lost and begun again for ever, were the next not smaller. */
+static void adjust_batch_limit(struct worker *worker, size_t count, usec_t took)
+{
+    if (took > SLOW_BATCH)
+        worker->batch_limit = count / (size_t)(2 * took / SLOW_BATCH) + 1;
+    else if (took < SLOW_BATCH / 4)
+        worker->batch_limit = size_min(2 * worker->batch_limit, MAX_FEED_BATCH_EVENTS);
+}
+
 static bool take_turn(struct worker *worker, struct error *error)
 {
     if (!keeper_tend(worker->keeper, error))
         return false;
     if (keeper_goes_first(worker->keeper))
         return true;
-    size_t count = consumer_batch(worker->consumer, keeper_busy(worker->keeper) ? 0 : IDLE_WAIT);
-    return count == 0 || apply_batch(worker, count, error);
+    size_t count = consumer_batch(worker->consumer, worker->batch_limit,
+                                  keeper_busy(worker->keeper) ? 0 : IDLE_WAIT);
+    if (count == 0)
+        return true;
+    usec_t began = clock_now();
+    bool ok = apply_batch(worker, count, error);
+    adjust_batch_limit(worker, count, clock_now() - began);
+    return ok;
 }
 
 /* Returns how long to wait. */
@@ -154,8 +172,12 @@ bool feed_start(struct feed *feed, struct error *error)
     if (!consumer)
         return false;
     struct worker *worker = xmalloc(sizeof *worker);
-    *worker = (struct worker){feed, format, consumer, applier_new(feed->feeds->service),
-                              .patience = FEED_PATIENCE};
+    *worker = (struct worker){feed,
+                              format,
+                              consumer,
+                              applier_new(feed->feeds->service),
+                              .patience = FEED_PATIENCE,
+                              .batch_limit = MAX_FEED_BATCH_EVENTS};
     worker->keeper = keeper_new(feed, consumer, worker->applier);
     feed->thread = thread_start("feed", run, worker);
     return true;

@@ -12,6 +12,7 @@
 #include "dimserve/change/format.h"
 #include "entry.h"
 #include "state.h"
+#include "trim.h"
 #include "watch.h"
 
 /* How long a step may go on taking further rejects. */
@@ -127,31 +128,6 @@ static bool find_changed_rows(struct retry *retry, struct entry *entry, struct e
     return true;
 }
 
-/* Leaves in the event the changes whose rows are as they were, and returns where each stood. */
-static size_t *drop_overtaken(struct retry *retry, struct entry *entry, struct event *event)
-{
-    bool *dropped = xcalloc(event->count + 1, sizeof *dropped);
-    for (size_t i = 0; i < entry->row_count; i++) {
-        if (entry->rows[i].overtaken)
-            dropped[size_min(entry->rows[i].subject.change, event->count)] = true;
-    }
-    /* A change of key has two rows, and goes with either. */
-    for (size_t i = 0; i < entry->row_count; i++)
-        entry->rows[i].overtaken = dropped[size_min(entry->rows[i].subject.change, event->count)];
-
-    size_t *places = arena_alloc(&retry->arena, event->count * sizeof *places);
-    size_t kept = 0;
-    for (size_t i = 0; i < event->count; i++) {
-        if (!dropped[i]) {
-            places[kept] = i;
-            event->changes[kept++] = event->changes[i];
-        }
-    }
-    event->count = kept;
-    free(dropped);
-    return places;
-}
-
 static bool keep_waiting(struct retry *retry, struct entry *entry, const char *reason,
                          struct error *error)
 {
@@ -232,7 +208,9 @@ static bool retry_one(struct retry *retry, const char *id, struct error *error)
         !find_changed_rows(retry, &entry, error))
         return false;
     size_t changes = event.count;
-    const size_t *places = drop_overtaken(retry, &entry, &event);
+    size_t *places = arena_alloc(&retry->arena, changes * sizeof *places);
+    if (!trim_event(&event, &entry, places, retry->applier, &retry->arena, error))
+        return false;
     if (event.count < changes)
         log_info("reject %s: %zu of its %zu rows have changed since, and are left as they are", id,
                  changes - event.count, changes);
