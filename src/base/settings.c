@@ -15,6 +15,7 @@
 #define CACHE(field) offsetof(struct cache_settings, field)
 #define STORE(field) offsetof(struct store_settings, field)
 #define TABLE(field) offsetof(struct table_settings, field)
+#define INDEX(field) offsetof(struct index_settings, field)
 #define FEED(field) offsetof(struct feed_settings, field)
 #define ROUTE(field) offsetof(struct route_settings, field)
 
@@ -33,6 +34,21 @@ static const struct setting store_schema[] = {
     {0},
 };
 
+static const struct setting index_schema[] = {
+    {"columns", &setting_key, INDEX(columns), .required = true},
+    {"engine", &setting_engine, INDEX(engine)},
+    {0},
+};
+
+static void *add_index(struct settings *settings)
+{
+    struct table_settings *table = &settings->tables[settings->table_count - 1];
+    size_t at = table->index_count++;
+    table->indexes = xrealloc(table->indexes, (at + 1) * sizeof *table->indexes);
+    table->indexes[at] = (struct index_settings){0};
+    return &table->indexes[at];
+}
+
 static const struct setting table_schema[] = {
     {"name", &setting_table_name, TABLE(name), .required = true},
     {"store", &setting_store, TABLE(store)},
@@ -41,6 +57,7 @@ static const struct setting table_schema[] = {
     {"columns", &setting_names, TABLE(columns)},
     {"ttl", &setting_duration, TABLE(ttl)},
     {"scans", &setting_boolean, TABLE(scans)},
+    {"indexes", &setting_groups, .members = index_schema, .add = add_index},
     {0},
 };
 
@@ -232,6 +249,14 @@ struct settings *settings_load(const struct settings_flags *flags, struct error 
     return settings;
 }
 
+static void clear_table(struct table_settings *table)
+{
+    for (size_t i = 0; i < table->index_count; i++)
+        clear_group(index_schema, &table->indexes[i]);
+    free(table->indexes);
+    clear_group(table_schema, table);
+}
+
 void settings_free(struct settings *settings)
 {
     if (!settings)
@@ -239,7 +264,7 @@ void settings_free(struct settings *settings)
     for (size_t i = 0; i < settings->store_count; i++)
         clear_group(store_schema, &settings->stores[i]);
     for (size_t i = 0; i < settings->table_count; i++)
-        clear_group(table_schema, &settings->tables[i]);
+        clear_table(&settings->tables[i]);
     for (size_t i = 0; i < settings->feed_count; i++)
         clear_group(feed_schema, &settings->feeds[i]);
     for (size_t i = 0; i < settings->route_count; i++)

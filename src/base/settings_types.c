@@ -325,6 +325,25 @@ static bool parse_action(struct assignment to, struct error *error)
            fail(error, ERROR_SETTINGS, "must be \"apply\" or \"evict\"");
 }
 
+static bool parse_engine(struct assignment to, struct error *error)
+{
+    if (strcasecmp(to.text, "store") == 0)
+        return true;
+    if (!strstr(to.text, "://"))
+        return fail(error, ERROR_SETTINGS,
+                    "must be \"store\", or a URL such as opensearch://HOST:PORT/NAME");
+    for (size_t i = 0; i < to.settings->table_count; i++) {
+        const struct table_settings *table = &to.settings->tables[i];
+        for (size_t j = 0; j < table->index_count; j++)
+            if (table->indexes[j].engine && strcmp(table->indexes[j].engine, to.text) == 0)
+                return fail(error, ERROR_SETTINGS,
+                            "is taken by an index of \"%s\": give each a NAME of its own",
+                            table->name);
+    }
+    return set_text(to.field, str_of(to.text));
+}
+
+const struct setting_type setting_engine = {SHAPE_STRING, parse_engine, clear_text};
 const struct setting_type setting_action = {SHAPE_STRING, parse_action};
 const struct setting_type setting_brokers = {SHAPE_STRING, parse_brokers, clear_text};
 const struct setting_type setting_properties = {SHAPE_STRINGS, parse_property, clear_names};

@@ -88,6 +88,9 @@ void table_unref(struct table *table)
         column_clear(&table->columns[i]);
     for (size_t i = 0; i < table->index_count; i++)
         free(table->indexes[i].name);
+    for (size_t i = 0; i < table->declared_count; i++)
+        free(table->declared[i].engine);
+    free(table->declared);
     name_list_free(&table->hidden_key);
     free(table->columns);
     free(table->indexes);
@@ -159,7 +162,11 @@ static void describe_all(struct buf *out, const struct table *table)
         describe_name(out, table->indexes[i].name);
         describe_positions(out, &table->indexes[i].columns);
     }
-    buf_printf(out, "%d;", table->logged);
+    buf_printf(out, "%d;%zu;", table->logged, table->declared_count);
+    for (size_t i = 0; i < table->declared_count; i++) {
+        describe_name(out, table->declared[i].engine);
+        describe_positions(out, &table->declared[i].columns);
+    }
     buf_add_str(out, table->key_prefix);
 }
 

@@ -14,22 +14,32 @@ static bool find_listed_column(const struct table *table, const char *setting, c
                 error->message);
 }
 
+static bool find_listed_columns(const struct table *table, const char *setting,
+                                const struct name_list *names, struct column_list *list,
+                                struct error *error)
+{
+    if (names->count > MAX_CONDITIONS)
+        return fail(error, ERROR_SETTINGS, "the `%s` of %s has more than %d columns", setting,
+                    table->name, MAX_CONDITIONS);
+    *list = (struct column_list){0};
+    for (size_t i = 0; i < names->count; i++) {
+        uint16_t column;
+        if (!find_listed_column(table, setting, names->names[i], &column, error))
+            return false;
+        if (column_list_has(list, column))
+            return fail(error, ERROR_SETTINGS, "the `%s` of %s names \"%s\" twice", setting,
+                        table->name, table->columns[column].name);
+        list->at[list->count++] = column;
+    }
+    return true;
+}
+
 /* The names are checked even where a primary key makes them idle. */
 static bool declare_key(struct table *table, const struct name_list *names, struct error *error)
 {
-    if (names->count > MAX_CONDITIONS)
-        return fail(error, ERROR_SETTINGS, "the `key` of %s has more than %d columns", table->name,
-                    MAX_CONDITIONS);
-    struct column_list key = {0};
-    for (size_t i = 0; i < names->count; i++) {
-        uint16_t column;
-        if (!find_listed_column(table, "key", names->names[i], &column, error))
-            return false;
-        if (column_list_has(&key, column))
-            return fail(error, ERROR_SETTINGS, "the `key` of %s names \"%s\" twice", table->name,
-                        table->columns[column].name);
-        key.at[key.count++] = column;
-    }
+    struct column_list key;
+    if (!find_listed_columns(table, "key", names, &key, error))
+        return false;
     if (table->key.count == 0)
         table->key = key;
     return true;
@@ -129,6 +139,39 @@ static bool has_exact_key(const struct table *table)
     return table->key.count > 0;
 }
 
+/* A search engine compares canonical texts, and answers with keys. */
+static bool check_for_engine(const struct table *table, const struct column_list *columns,
+                             struct error *error)
+{
+    if (!has_exact_key(table))
+        return fail(error, ERROR_SETTINGS,
+                    "a search engine cannot index %s: that needs a visible key which dimserve can "
+                    "compare exactly",
+                    table->name);
+    for (size_t i = 0; i < columns->count; i++)
+        if (!table->columns[columns->at[i]].exact)
+            return fail(error, ERROR_SETTINGS,
+                        "a search engine cannot index \"%s\" of %s, since only the store can "
+                        "compare its values; use engine = \"store\"",
+                        table->columns[columns->at[i]].name, table->name);
+    return true;
+}
+
+static bool declare_indexes(struct table *table, const struct table_settings *listed,
+                            struct error *error)
+{
+    table->declared = xcalloc(listed->index_count, sizeof *table->declared);
+    for (size_t i = 0; i < listed->index_count; i++) {
+        const struct index_settings *wanted = &listed->indexes[i];
+        struct declared_index *index = &table->declared[table->declared_count++];
+        index->engine = wanted->engine ? xstrdup(wanted->engine) : NULL;
+        if (!find_listed_columns(table, "indexes", &wanted->columns, &index->columns, error) ||
+            (index->engine && !check_for_engine(table, &index->columns, error)))
+            return false;
+    }
+    return true;
+}
+
 static bool has_replicated_key(const struct table *table)
 {
     for (size_t i = 0; i < table->key.count; i++) {
@@ -152,7 +195,8 @@ bool table_finish(struct table *table, const struct settings *settings,
 {
     table->name = xstrdup(listed ? listed->name : table->relation);
     if (listed &&
-        !(declare_key(table, &listed->key, error) && hide_columns(table, &listed->columns, error)))
+        !(declare_key(table, &listed->key, error) && hide_columns(table, &listed->columns, error) &&
+          declare_indexes(table, listed, error)))
         return false;
 
     table->store = listed ? listed->store : DEFAULT_STORE;

@@ -11,6 +11,11 @@ struct store_settings {
     char *url; /* may hold a password */
 };
 
+struct index_settings {
+    struct name_list columns;
+    char *engine; /* a search engine's URL, which may hold a password; NULL for the store's own */
+};
+
 struct table_settings {
     char *name;
     size_t store;             /* index into settings.stores */
@@ -19,6 +24,8 @@ struct table_settings {
     struct name_list columns; /* empty: all */
     usec_t ttl;
     bool scans;
+    struct index_settings *indexes;
+    size_t index_count;
 };
 
 struct feed_settings {

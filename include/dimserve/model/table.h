@@ -62,6 +62,12 @@ struct table_index {
     struct column_list columns; /* its leading columns that are plain and visible */
 };
 
+/* An entry of the table's `indexes`. It may not have been built. */
+struct declared_index {
+    struct column_list columns;
+    char *engine; /* as in struct index_settings */
+};
+
 struct table {
     atomic_uint refs;
 
@@ -82,6 +88,8 @@ struct table {
     /* The key's column names where `columns` hides one of them. Rows are still ordered by these,
      * but `key` is then empty, so that no hidden value shows in a cursor or a Redis key. */
     struct name_list hidden_key;
+    struct declared_index *declared;
+    size_t declared_count;
     bool scans;
     bool cached; /* has a key, all of it exact */
     usec_t ttl;

@@ -1,0 +1,82 @@
+/* One declared index in a search engine, whatever its kind. It holds an entry for each row: the key
+ * and the indexed values, and only proposes keys. store.h's rules hold: the calls block, take one
+ * thread at a time, and fail in the same ways. All are safe to repeat. */
+#pragma once
+
+#include "dimserve/model/key.h"
+
+struct engine;
+
+/* Does no I/O, and takes a reference to the table. NULL with ERROR_SETTINGS for a URL that no
+ * engine takes. */
+MUST_CHECK struct engine *engine_new(struct table *table, const struct declared_index *index,
+                                     struct error *error);
+/* Accepts NULL. */
+void engine_free(struct engine *engine);
+/* "opensearch", "elasticsearch", "solr" */
+const char *engine_kind(const struct engine *engine);
+/* Where it is, for logs: no password. */
+const char *engine_address(const struct engine *engine);
+
+enum index_state {
+    INDEX_ABSENT,   /* never prepared, or prepared for other columns or another relation */
+    INDEX_BUILDING, /* takes entries, but may lack some */
+    INDEX_READY,
+};
+
+/* Kept in the engine, beside the entries, so that the two are lost together. */
+struct index_note {
+    enum index_state state;
+    struct buf bookmark; /* the builder's own UTF-8 text; the caller frees it */
+};
+
+MUST_CHECK bool engine_read_note(struct engine *engine, struct index_note *note,
+                                 deadline_t deadline, struct error *error);
+MUST_CHECK bool engine_write_note(struct engine *engine, const struct index_note *note,
+                                  deadline_t deadline, struct error *error);
+/* Makes an absent index ready to take entries, empty and INDEX_BUILDING; leaves any other as it is.
+ * Fails, having changed nothing, where the name holds documents that are not dimserve's. */
+MUST_CHECK bool engine_prepare(struct engine *engine, deadline_t deadline, struct error *error);
+
+struct index_entry {
+    struct str key; /* as key_write spells it */
+    /* Canonical, one for each of the index's columns, with NULL data for NULL. NULL: no such row.
+     */
+    const struct str *values;
+};
+
+/* Stores or deletes each entry. With `visible`, searches see them on return. It does nothing, and
+ * is no failure, where the index does not exist: a later build reads every row. */
+MUST_CHECK bool engine_put(struct engine *engine, const struct index_entry *entries, size_t count,
+                           bool visible, deadline_t deadline, struct error *error);
+/* Deletes every entry, and keeps the note. */
+MUST_CHECK bool engine_clear(struct engine *engine, deadline_t deadline, struct error *error);
+
+struct search {
+    struct conditions where; /* those on other columns than the index's are ignored */
+    struct str after;        /* a key, or NULL data: only those that follow it */
+    size_t limit;            /* at most MAX_SEARCH_KEYS */
+
+    /* The outcome, in the arena and in key order, where text sorts by its bytes. */
+    struct str *keys;
+    size_t count;
+};
+
+#define MAX_SEARCH_KEYS 2000
+
+/* All in as few round trips as the engine allows. An index that is missing, or a partial result, is
+ * a failure and never an empty outcome. With no conditions, a search lists every entry's key. */
+MUST_CHECK bool engine_search(struct engine *engine, struct search *searches, size_t count,
+                              struct arena *arena, deadline_t deadline, struct error *error);
+
+enum entry_standing {
+    ENTRY_AGREES,
+    ENTRY_IS_MISSING,
+    ENTRY_IS_OUTDATED,
+    ENTRY_IS_SURPLUS, /* the engine has one, where `values` is NULL */
+};
+
+/* How what the engine holds differs from each of these entries. */
+MUST_CHECK bool engine_compare(struct engine *engine, const struct index_entry *entries,
+                               size_t count, enum entry_standing *standings, deadline_t deadline,
+                               struct error *error);
