@@ -1,4 +1,4 @@
-lookup_uses = [cache]
+lookup_uses = [cache, index]
 lookup_sources = files(
   'answer.c',
   'chores.c',

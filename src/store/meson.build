@@ -20,7 +20,7 @@ store_sources = files(
   'store.c',
 )
 store_args = []
-if with_clickhouse or with_phoenix
+if with_clickhouse or with_phoenix or with_search
   store_uses += libcurl
   store_sources += files('web.c')
 endif

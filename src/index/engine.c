@@ -1,0 +1,1 @@
+#include "dimserve/index/engine.h"
