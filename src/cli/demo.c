@@ -7,9 +7,8 @@
 #include "commands.h"
 #include "demo_tables.h"
 #include "dimserve/base/log.h"
-#include "dimserve/store/store.h"
 
-#define PATIENCE (10 * SECOND)
+#define PATIENCE (30 * SECOND)
 
 static const struct example {
     const char *purpose;
@@ -48,22 +47,50 @@ static bool use_temporary_database(struct settings *settings, char **directory, 
     return true;
 }
 
+static bool fill(struct store *store, const struct table *table, const struct demo_table *sample,
+                 deadline_t deadline, struct error *error)
+{
+    size_t width = sample->column_count;
+    uint16_t columns[MAX_DEMO_COLUMNS];
+    for (size_t i = 0; i < width; i++) {
+        if (!table_require_column(table, str_of(sample->columns[i].name), &columns[i], error))
+            return false;
+    }
+    struct str *values = xcalloc(sample->row_count * width, sizeof *values);
+    for (size_t i = 0; i < sample->row_count * width; i++) {
+        const char *text = sample->rows[i / width][i % width];
+        if (text)
+            values[i] = str_of(text);
+    }
+    struct write write = {WRITE_UPSERT, columns, width, values, sample->row_count};
+    bool ok = store_write(store, table, &write, 1, deadline, error);
+    free(values);
+    return ok || fail(error, error->kind, "%s; drop it if it was left empty", error->message);
+}
+
 static bool add_unless_present(struct store *store, const struct demo_table *sample,
                                struct error *error)
 {
     deadline_t deadline = clock_now() + PATIENCE;
-    struct table *present = NULL;
-    if (!store_describe(store, &sample->name, &(bool){false}, 1, &present, deadline, error))
+    struct table *table = NULL;
+    if (!store_describe(store, &sample->name, &(bool){false}, 1, &table, deadline, error))
         return false;
-    if (present) {
+    if (table) {
         log_info("%s exists already, and is left as it is", sample->name);
-        table_unref(present);
+        table_unref(table);
         return true;
     }
-    if (!store_execute(store, sample->sql, deadline, error))
+    if (!store_create_table(store, sample->name, sample->columns, sample->column_count,
+                            &sample->key, deadline, error) ||
+        !store_describe(store, &sample->name, &(bool){false}, 1, &table, deadline, error))
         return false;
-    log_info("created %s", sample->name);
-    return true;
+    if (!table)
+        return fail(error, ERROR_FAILED, "the name is taken by something that is not a table");
+    bool ok = fill(store, table, sample, deadline, error);
+    table_unref(table);
+    if (ok)
+        log_info("created %s", sample->name);
+    return ok;
 }
 
 static bool add_samples(struct settings *settings, void *directory, struct error *error)

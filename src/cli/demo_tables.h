@@ -1,9 +1,20 @@
-/* The demo's sample tables, in SQL that both PostgreSQL and SQLite accept. */
+/* The demo's sample tables. */
 #pragma once
+
+#include "dimserve/store/write.h"
+
+#define MAX_DEMO_COLUMNS 7
+
+/* Values as store_write takes them, or NULL. */
+typedef const char *demo_row[MAX_DEMO_COLUMNS];
 
 struct demo_table {
     const char *name;
-    const char *sql; /* creates and fills it, and fails if it exists */
+    const struct new_column *columns;
+    size_t column_count;
+    struct column_list key;
+    const demo_row *rows;
+    size_t row_count;
 };
 
 /* Ends with a NULL name. */
