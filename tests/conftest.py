@@ -13,12 +13,37 @@ To run some by hand: DIMSERVE_BINARY=build/dimserve .venv/bin/pytest -n 4 tests/
 """
 
 import contextlib
+import functools
+import pkgutil
 
 import pytest
 
 pytest.register_assert_rewrite("servers")
 
 import servers  # noqa: E402
+from generated.stores import STORES  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--store",
+        action="append",
+        choices=STORES,
+        help="a store for tests/conformance; may be repeated (default: postgres and sqlite)",
+    )
+
+
+@pytest.fixture(scope="session")
+def open_store(tmp_path_factory):
+    """open_store(name): this worker's one Store of that name, started at the first call."""
+    with contextlib.ExitStack() as stack:
+
+        @functools.cache
+        def open_store(name):
+            running = pkgutil.resolve_name(STORES[name]).running
+            return stack.enter_context(running(tmp_path_factory.mktemp(name)))
+
+        yield open_store
 
 
 @pytest.fixture

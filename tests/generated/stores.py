@@ -1,9 +1,9 @@
-"""How each store declares, writes and selects the kinds of column.
+"""All that the conformance tests know of each store: how to start it, what it has, and its SQL.
 
-To put a further store under the property test, add a subclass of Store, and name it in STORES by
-the fixture that gives its database.
+To put a further store under them, add a subclass of Store, and name it in STORES.
 """
 
+import contextlib
 import json
 import uuid
 from datetime import date, datetime, time
@@ -12,14 +12,65 @@ from typing import ClassVar
 
 from psycopg.types.json import Jsonb
 
+import servers
+
 
 class Store:
     """Plain SQL over a database of tests/servers. Rows and conditions are {Column: value}."""
 
     types: ClassVar[dict]  # the store's type for each kind that it has
+    key_kinds = None  # those that can be in a key, unless all can
+    tables = None  # how many the property test makes, unless one keyed by each kind; at least 3
+    empty_is_null = False  # whether empty text and bytes are stored as NULL
+    settings: ClassVar = {}  # that dimserve needs for it
 
     def __init__(self, database):
         self.database = database
+
+    @classmethod
+    def running(cls, folder):
+        """A context manager that starts the store, and gives a Store of an empty database."""
+        raise NotImplementedError
+
+    def outages(self):
+        """The ways to make it fail: context managers, after each of which it works again."""
+        return [self._killed, self.database.server.paused]
+
+    @contextlib.contextmanager
+    def _killed(self):
+        self.database.server.kill()
+        try:
+            yield
+        finally:
+            self.database.server.start()
+
+    def can_name_table(self, name):
+        return True
+
+    def can_name_column(self, name):
+        return True
+
+    def created_name(self, name):
+        """How it spells a column that dimserve creates, or a table whose name is in lower case."""
+        return name
+
+    def fit(self, kind, value):
+        """The value, or one like it where the store's type cannot hold it."""
+        return value
+
+    def as_stored(self, row):
+        """What is read back once a dict of values has been written."""
+        return {k: None if self.empty_is_null and v in ("", b"") else v for k, v in row.items()}
+
+    def count(self, name):
+        """How many rows a table that dimserve created has."""
+        sql = f"SELECT count(*) FROM {self.quote(self.created_name(name))}"
+        [(count,)] = self.database.query(sql, [])
+        return count
+
+    def drop(self, name):
+        """Drops a table that dimserve created."""
+        self.database.execute(f"DROP TABLE {self.quote(self.created_name(name))}", [])
 
     def quote(self, name):
         return '"{}"'.format(name.replace('"', '""'))
@@ -106,6 +157,17 @@ class Postgres(Store):
         "address": "inet",
     }
 
+    @classmethod
+    @contextlib.contextmanager
+    def running(cls, folder):
+        with servers.PostgresServer() as server, server.start().create_database() as database:
+            yield cls(database)
+
+    def can_name_table(self, name):
+        return len(name.encode()) <= 63
+
+    can_name_column = can_name_table
+
     def quote(self, name):
         return super().quote(name).replace("%", "%%")
 
@@ -146,6 +208,21 @@ class Sqlite(Store):
         "json": (json.dumps, json.loads),
     }
 
+    @classmethod
+    @contextlib.contextmanager
+    def running(cls, folder):
+        with contextlib.closing(servers.SqliteDatabase(folder / "conformance.db")) as database:
+            yield cls(database)
+
+    def outages(self):
+        return [self._locked]
+
+    @contextlib.contextmanager
+    def _locked(self):
+        with contextlib.closing(self.database.connect()) as holder:
+            holder.execute("BEGIN EXCLUSIVE")
+            yield
+
     def to_driver(self, kind, value):
         return self._STAND_INS[kind][0](value) if kind in self._STAND_INS else value
 
@@ -153,4 +230,11 @@ class Sqlite(Store):
         return self._STAND_INS[kind][1](value) if kind in self._STAND_INS else value
 
 
-STORES = {"postgres": Postgres, "sqlite": Sqlite}
+# For pkgutil.resolve_name.
+STORES = {
+    "postgres": "generated.stores:Postgres",
+    "sqlite": "generated.stores:Sqlite",
+    "clickhouse": "generated.clickhouse:ClickHouse",
+    "clickhouse-current": "generated.clickhouse:CurrentClickHouse",
+    "phoenix": "generated.phoenix:Phoenix",
+}

@@ -42,31 +42,48 @@ class Table:
         return {column: rng.choice([*column.values, None]) for column in self.others}
 
 
-def _draw_table(rng, name, key_kinds, other_kinds):
+def _draw_value(rng, store, kind, in_key):
+    while True:
+        value = store.fit(kind, KINDS[kind].draw(rng))
+        if not in_key or store.as_stored({kind: value})[kind] is not None:
+            return value
+
+
+def _draw_table(rng, store, name, key_kinds, other_kinds):
     kinds = [*key_kinds, *other_kinds]
+    names = rng.sample([*filter(store.can_name_column, _COLUMN_NAMES)], len(kinds))
     columns = []
-    for column_name, kind in zip(rng.sample(_COLUMN_NAMES, len(kinds)), kinds, strict=True):
-        count = 8 if len(columns) < len(key_kinds) else 3
-        columns.append(Column(column_name, kind, [KINDS[kind].draw(rng) for _ in range(count)]))
+    for column_name, kind in zip(names, kinds, strict=True):
+        in_key = len(columns) < len(key_kinds)
+        values = [_draw_value(rng, store, kind, in_key) for _ in range(8 if in_key else 3)]
+        columns.append(Column(column_name, kind, values))
     key = columns[: len(key_kinds)]
     rng.shuffle(columns)
     return Table(name, columns, key)
 
 
-def draw_tables(rng, kinds):
-    """A table keyed by each kind that can be a key, and some with keys of several columns.
+def _draw_keys(rng, kinds, count):
+    """Each kind alone, and some keys of several; or else `count` keys that have every kind."""
+    if count is None:
+        several = [rng.choices(kinds, k=width) for width in (2, 2, 3, 4)]
+        return [*([kind] for kind in kinds), ["text", "text"], *several]
+    kinds = rng.sample(kinds, len(kinds))
+    return [["int64"], ["text"], *(kinds[n :: count - 2] for n in range(count - 2))]
 
-    Each kind is also some table's plain column.
-    """
+
+def draw_tables(rng, store, prefix):
+    """Tables in which each of the store's kinds is a plain column and, if it can be, in a key."""
+    kinds = [*store.types]
     comparable = [kind for kind in kinds if KINDS[kind].spellings]
-    keys = [[kind] for kind in comparable]
-    keys += [["text", "text"], *(rng.choices(comparable, k=width) for width in (2, 2, 3, 4))]
+    keys = _draw_keys(rng, [k for k in comparable if k in (store.key_kinds or kinds)], store.tables)
+    names = [name for name in _TABLE_NAMES if store.can_name_table(prefix + name)]
     return [
         _draw_table(
             rng,
-            f"dim_{number}{rng.choice(_TABLE_NAMES)}",
+            store,
+            f"{prefix}{number}{rng.choice(names)}",
             key,
-            [kinds[number % len(kinds)], rng.choice(comparable), *rng.sample(kinds, 3)],
+            [*kinds[number :: len(keys)], rng.choice(comparable), *rng.sample(kinds, 3)],
         )
         for number, key in enumerate(keys)
     ]

@@ -3,11 +3,10 @@
 import re
 import signal
 import socket
-import subprocess
 
 import pytest
 
-from servers import parse_json, run_dimserve, wait_until, write_settings
+from servers import run_dimserve, wait_until, write_settings
 
 ANY_PORT = ("--listen", "127.0.0.1:0")
 WRONG = "not-the-password"
@@ -113,21 +112,6 @@ def test_a_drain_serves_until_a_second_signal(postgres, dim_user, start_service)
     service.process.send_signal(signal.SIGINT)
     wait_until(lambda: not service.running)
     assert service.process.returncode == 0
-
-
-@pytest.mark.parametrize("store", ["sqlite", "postgres"])
-def test_every_line_that_the_demo_prints_works(request, store, start_service):
-    demo = start_service(subcommand="demo", database=request.getfixturevalue(store).url)
-    demo.wait_for_log("/tables'")
-    lines = re.findall(r"^curl .*", demo.log, re.MULTILINE)
-    assert len(lines) >= 5
-    for line in lines:
-        shown = subprocess.check_output(["sh", "-c", f"{line} -fsS --noproxy '*'"], text=True)
-        assert parse_json(shown.split("\n\n")[-1]), line
-    assert demo.row("DIM_BASE_PROVINCE", id=1) == BEIJING
-    product = demo.get("/dim/dim_sku_info/1").text
-    assert '"price":19.90,' in product
-    assert '"create_time":"2024-01-02T03:04:05.123"' in product
 
 
 def test_the_demo_removes_its_temporary_database(tmp_path, start_service):

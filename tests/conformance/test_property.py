@@ -13,7 +13,6 @@ from decimal import Decimal
 
 import pytest
 
-from generated.stores import STORES
 from generated.tables import draw_tables
 from servers import target
 
@@ -218,13 +217,11 @@ class Trial:
 
 
 @pytest.mark.parametrize("seed", range(FIRST_SEED, LAST_SEED + 1))
-@pytest.mark.parametrize("store_name", STORES)
-def test_every_answer_equals_the_stores_own(request, redis, start_service, store_name, seed):
+def test_every_answer_equals_the_stores_own(store, redis, start, seed):
     rng = random.Random(seed)
-    store = STORES[store_name](request.getfixturevalue(store_name))
-    trials = [Trial(store, table, rng) for table in draw_tables(rng, [*store.types])]
-    service = start_service(database=store.database.url, redis=redis.url, deadline="20s")
-    service.wait_for_health("ok")
+    prefix = f"drawn_{seed}_"
+    trials = [Trial(store, table, rng) for table in draw_tables(rng, store, prefix)]
+    service = start(redis=redis.url, expose=[f"{prefix}*"], deadline="20s")
 
     for trial in trials:
         trial.run(service)
