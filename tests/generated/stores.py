@@ -64,16 +64,19 @@ class Store:
 
     def count(self, name):
         """How many rows a table that dimserve created has."""
-        sql = f"SELECT count(*) FROM {self.quote(self.created_name(name))}"
+        sql = f"SELECT count(*) FROM {self.relation(self.created_name(name))}"
         [(count,)] = self.database.query(sql, [])
         return count
 
     def drop(self, name):
         """Drops a table that dimserve created."""
-        self.database.execute(f"DROP TABLE {self.quote(self.created_name(name))}", [])
+        self.database.execute(f"DROP TABLE {self.relation(self.created_name(name))}", [])
 
     def quote(self, name):
         return '"{}"'.format(name.replace('"', '""'))
+
+    def relation(self, name):
+        return self.quote(name)
 
     def placeholder(self, column):
         return "?"
@@ -87,24 +90,24 @@ class Store:
     def create(self, table):
         columns = [f"{self.quote(c.name)} {self.types[c.kind_name]}" for c in table.columns]
         definition = ", ".join([*columns, f"PRIMARY KEY ({self._names(table.key)})"])
-        self.database.execute(f"CREATE TABLE {self.quote(table.name)} ({definition})", [])
+        self.database.execute(f"CREATE TABLE {self.relation(table.name)} ({definition})", [])
 
     def insert(self, table, row):
         values = ", ".join(map(self.placeholder, row))
-        sql = f"INSERT INTO {self.quote(table.name)} ({self._names(row)}) VALUES ({values})"
+        sql = f"INSERT INTO {self.relation(table.name)} ({self._names(row)}) VALUES ({values})"
         self.database.execute(sql, self._bound(row))
 
     def update(self, table, key, changes):
-        sql = f"UPDATE {self.quote(table.name)} SET {self._equal(changes, ', ')}"
+        sql = f"UPDATE {self.relation(table.name)} SET {self._equal(changes, ', ')}"
         self.database.execute(f"{sql} WHERE {self._equal(key)}", self._bound(changes, key))
 
     def delete(self, table, key):
-        sql = f"DELETE FROM {self.quote(table.name)} WHERE {self._equal(key)}"
+        sql = f"DELETE FROM {self.relation(table.name)} WHERE {self._equal(key)}"
         self.database.execute(sql, self._bound(key))
 
     def select(self, table, conditions):
         """The store's own answer, in key order: for each row, what its JSON should parse to."""
-        sql = f"SELECT * FROM {self.quote(table.name)} WHERE {self._equal(conditions)}"
+        sql = f"SELECT * FROM {self.relation(table.name)} WHERE {self._equal(conditions)}"
         rows = self.database.query(
             f"{sql} ORDER BY {self._names(table.key)}", self._bound(conditions)
         )
