@@ -149,12 +149,19 @@ bool evict_steps(struct batch *batch, bool written, struct error *error)
             continue;
         for (size_t i = 0; i < tableset_count(tables); i++) {
             struct table *served = tableset_at(tables, i);
-            if (served->cached && target_is_served_as(lane->target, served))
+            if (!served->cached || !target_is_served_as(lane->target, served))
+                continue;
+            if (lane->target->has_ghosts)
+                evictions_add_table(evictions, served);
+            else
                 add_view(
                     (struct view){batch, evictions, lane->target, served, .may_read = written});
         }
     }
     bool flushed = evictions_flush(evictions, error);
+    for (struct lane *lane = batch->lanes; written && synced && flushed && lane; lane = lane->next)
+        if (lane->target)
+            lane->target->has_ghosts = false;
     evictions_free(evictions);
     tableset_unref(tables);
     return synced && flushed;

@@ -129,6 +129,8 @@ static bool create_table(struct batch *batch, const struct item *item, const str
         return fail(error, ERROR_INVALID_VALUE,
                     "%s cannot be created: the store has something else of that name",
                     target->source);
+    /* An identity sets a table's entries apart from those of the one before. */
+    target->has_ghosts = !target->table->identity;
     log_info("created the table %s", target->subject);
     return true;
 }

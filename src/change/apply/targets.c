@@ -166,8 +166,10 @@ bool target_describe_anew(struct target *target, deadline_t deadline, struct err
     target->is_fresh = true;
     target->generation++;
     target->described_at = clock_now();
-    if (!table)
+    if (!table) {
+        target->shape = 0; /* the catalog may see it go, and must then see it come back */
         return true;
+    }
     table->name = xstrdup(table->relation);
     uint64_t shape = shape_of(table);
     target->targets->connections[target->store_index].catalog_behind |= shape != target->shape;

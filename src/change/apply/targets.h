@@ -14,6 +14,7 @@ struct target {
     char *subject;       /* with `table`: what struct subject calls it */
     bool has_own_key;    /* otherwise each batch lends it one */
     bool is_fresh;       /* described during this batch */
+    bool has_ghosts;     /* just created: caches may hold the rows of a dropped namesake */
     unsigned generation; /* rises whenever `table` is replaced */
     unsigned tried_in;   /* the round of this batch in which it was last written */
     usec_t described_at;
