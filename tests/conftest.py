@@ -29,7 +29,8 @@ def pytest_addoption(parser):
         "--store",
         action="append",
         choices=STORES,
-        help="a store for tests/conformance; may be repeated (default: postgres and sqlite)",
+        help="a store for tests/conformance; may be repeated (default: postgres and sqlite, "
+        "without the tests that need a Kafka broker)",
     )
 
 
@@ -111,6 +112,30 @@ def redis(start_redis):
 def sqlite(tmp_path, cleanup):
     """An empty SQLite file."""
     return cleanup.enter_context(contextlib.closing(servers.SqliteDatabase(tmp_path / "test.db")))
+
+
+@pytest.fixture(scope="session")
+def kafka_server():
+    with servers.KafkaServer() as server:
+        yield server
+
+
+@pytest.fixture
+def kafka(kafka_server):
+    """The broker of one worker's tests, since one takes seconds to start.
+
+    A test may stop, kill, restart and pause it: the next finds it running.
+    """
+    if kafka_server.running:
+        kafka_server.resume()
+        return kafka_server
+    return kafka_server.start()
+
+
+@pytest.fixture
+def topic(kafka):
+    """An empty topic of one partition. kafka.create_topic(partitions) gives others."""
+    return kafka.create_topic()
 
 
 @pytest.fixture

@@ -275,7 +275,25 @@ def test_a_random_history_ends_as_a_plain_replay_does(service, store):
 
 def test_a_table_that_is_dropped_meanwhile_is_created_again(service, store):
     service.apply(insert("shifting", id=1, a=1, b=1))
-    assert service.row("dim_shifting", id=1) == {"id": 1, "a": 1, "b": 1}
+    service.wait_for_tier("memory", "dim_shifting", id=1)
     store.drop("dim_shifting")
     service.apply(insert("shifting", id=2, a=2, b=2))
     assert service.rows("dim_shifting", [1, 2]) == [None, {"id": 2, "a": 2, "b": 2}]
+
+
+def test_the_route_table_gives_routes_and_is_read_again(start):
+    def route(kind, name, target=None, key=None, columns=None):
+        row = {"tbl_db": "legacy", "tbl_name": name, "phoenix_tbl_name": target}
+        row |= {"pk_col": key, "cols": columns}
+        return maxwell(kind, "routing", row, key=["tbl_db", "tbl_name"])
+
+    service = start(route_table="dim_routing")
+    brand = {"id": 1, "code": "c", "name": "n", "size": 2, "secret": "s"}
+    service.apply(route("insert", "brand", "dim_trademark", "code", "name, size"))
+    service.apply(insert("legacy.brand", **brand))
+    assert service.rows("dim_trademark", ["c"]) == [{"code": "c", "name": "n", "size": 2}]
+
+    service.apply([route("delete", "brand"), route("insert", "maker", "dim_trademark")])
+    service.apply([insert("legacy.brand", **brand), insert("legacy.maker", code="m", size=3)])
+    assert service.row("dim_brand", id=1) == brand
+    assert service.row("dim_trademark", code="m")["size"] == 3

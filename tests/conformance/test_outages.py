@@ -46,6 +46,7 @@ def test_an_outage_gives_cached_rows_stale_rows_and_503s_and_then_passes(
             ]
             assert service.tier("dim_common", id=1) in ("memory", "redis")
             service.wait_for_health("degraded")
+            assert service.get("/health").status == service.get("/health/ready").status == 200
             stale = service.lookup("dim_brief", id=1)
             assert (stale.status, stale.tier) == (200, "stale")
             assert_unavailable(*refused)

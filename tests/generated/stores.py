@@ -105,9 +105,13 @@ class Store:
         sql = f"DELETE FROM {self.relation(table.name)} WHERE {self._equal(key)}"
         self.database.execute(sql, self._bound(key))
 
+    def selection(self, table):
+        """What follows SELECT to give every column of every row."""
+        return f"* FROM {self.relation(table.name)}"
+
     def select(self, table, conditions):
         """The store's own answer, in key order: for each row, what its JSON should parse to."""
-        sql = f"SELECT * FROM {self.relation(table.name)} WHERE {self._equal(conditions)}"
+        sql = f"SELECT {self.selection(table)} WHERE {self._equal(conditions)}"
         rows = self.database.query(
             f"{sql} ORDER BY {self._names(table.key)}", self._bound(conditions)
         )

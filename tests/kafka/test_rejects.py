@@ -1,9 +1,6 @@
-"""Events that a feed cannot apply: how they are kept, and what a retry does and leaves alone."""
-
-import base64
+"""What a retry of rejects does and leaves alone. tests/conformance has how they are kept."""
 
 import pytest
-from confluent_kafka import TopicPartition
 
 from servers import wait_until
 
@@ -51,47 +48,6 @@ def items(postgres):
         "CREATE TABLE dim_item (id int PRIMARY KEY, stock int CONSTRAINT few CHECK (stock < 100))"
     )
     return lambda: postgres.execute("ALTER TABLE dim_item DROP CONSTRAINT few, ADD note text")
-
-
-@pytest.mark.parametrize("store", ["postgres", "sqlite"])
-def test_a_reject_is_kept_whole_and_once(store, request, kafka, topic, start_service):
-    database = request.getfixturevalue(store)
-    database.execute("CREATE TABLE dim_item (id int PRIMARY KEY, stock int CHECK (stock < 100))")
-    service = start_service(database=database.url, feeds=[topic.feed("maxwell")], routes=ROUTES)
-    assert listed(service) == {"rejects": [], "next": None}
-    assert retry(service) == NOTHING
-
-    noise, key = bytes(range(256)) * 4000, b"\xff\x00key"
-    topic.send(event(1, 1))
-    topic.send(noise, key=key)
-    feed(topic, event(2, 500), event(3, 3), *["{"] * 150)
-    assert stocks(database) == {1: 1, 3: 3}
-    wait_for_waiting(service, 152)
-    assert service.metric("dimserve_feed_events_total", result="rejected") == 152
-
-    page = listed(service)
-    garbage, refused = page["rejects"][:2]
-    assert base64.b64decode(garbage["event_base64"]) == noise
-    assert base64.b64decode(garbage["key_base64"]) == key
-    assert refused["event"].encode() == topic.messages()[2][1]
-    assert "check" in refused["reason"].lower()
-    origin = [refused[name] for name in ("group", "topic", "partition", "offset", "format", "key")]
-    assert origin == [topic.group, topic.name, 0, 2, "maxwell", None]
-    rest = listed(service, f"?_after={page['next']}")
-    assert [r["offset"] for r in page["rejects"] + rest["rejects"]] == [1, 2, *range(4, 154)]
-    assert rest["next"] is None
-
-    service.stop()
-    with kafka.consumer(topic.group) as consumer:
-        consumer.commit(offsets=[TopicPartition(topic.name, 0, 0)], asynchronous=False)
-    service.start()
-    topic.wait_until_consumed()
-    assert database.value("SELECT count(*) FROM dimserve_rejects") == 152
-    assert retry(service) == NOTHING | {"rejected": 152}
-
-    assert service.delete(f"/admin/rejects/{garbage['id']}").status == 200
-    assert service.delete(f"/admin/rejects/{garbage['id']}").status == 404
-    wait_for_waiting(service, 151)
 
 
 def test_a_retry_never_goes_over_a_later_change(topic, postgres, items, start):

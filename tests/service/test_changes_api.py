@@ -121,13 +121,10 @@ def test_a_rejected_request_leaves_no_reject(shared):
     assert shared.get("/admin/rejects").status == 401
 
 
-@pytest.mark.parametrize("away", ["store", "redis"])
-def test_an_outage_is_a_503_and_the_same_request_then_succeeds(
-    service, postgres_proxy, redis_proxy, away
-):
+def test_redis_away_is_a_503_and_the_same_request_then_succeeds(service, redis_proxy):
     service.wait_for_tier("memory", "dim_user", id=1)
     events = [update("user", id=1, name="new"), insert("other", id=1)]
-    with (postgres_proxy if away == "store" else redis_proxy).down():
+    with redis_proxy.down():
         response = service.post_changes(events)
         assert sample.refusal(response) == (503, "unavailable")
         assert response.headers["Retry-After"]

@@ -71,23 +71,6 @@ def test_where_tracking_is_refused_memory_is_brief_until_it_is_allowed(start, po
     service.wait_for_health("ok")
 
 
-def test_while_the_store_is_away_cached_rows_are_served_and_others_fail(
-    start_behind, redis, store_away
-):
-    service = start_behind(deadline="1s")
-    service.lookup("dim_user", id=1)
-    with store_away():
-        assert service.tier("dim_user", id=1) == "redis"
-        for failed in (service.get("/dim/dim_user?id=2"), service.post("/dim/dim_user", [1, 999])):
-            assert (failed.status, failed.error_code) == (503, "unavailable")
-            assert failed.headers["Retry-After"]
-        wait_for_check(service, "store", "down")
-        assert service.get("/health").status == service.get("/health/ready").status == 200
-    service.wait_for_health("ok")
-    assert name_of(service, 2) == "user 2"
-    assert redis.client.ttl("dim:dim_user:2") > 1000
-
-
 def test_a_request_waits_for_the_store_to_come_back(start_behind, postgres_proxy):
     service = start_behind(deadline="60s")
     with postgres_proxy.down():
@@ -152,13 +135,6 @@ def test_a_stale_row_has_its_time_too(start_behind, postgres_proxy):
     with postgres_proxy.down():
         keep_asking(service, 0.5)
         assert service.get(ROW).status == 503
-
-
-def test_an_aged_miss_is_never_served(start_behind, postgres_proxy):
-    service = start_behind(deadline="500ms", cache={"miss_ttl": "1s"})
-    age_out(service, id=999)
-    with postgres_proxy.down():
-        assert service.get("/dim/dim_user?id=999").status == 503
 
 
 def test_with_redis_and_the_store_both_away_memory_is_served_as_stale(

@@ -6,7 +6,6 @@ import pytest
 
 import servers
 from changes import canal, delete, flat, insert, move, rejections, truncate, update
-from servers import wait_until
 
 TABLES = """
     CREATE TABLE dim_flat (id int PRIMARY KEY, name text);
@@ -168,24 +167,10 @@ def test_an_evicting_route_evicts_and_writes_nothing(service, database):
     assert not is_served(service, "dim_missing")
 
 
-def test_the_route_table_gives_routes_and_is_read_again(service, database):
+def test_the_route_table_needs_no_key(service):
     brand = {"id": 1, "code": "c", "name": "n", "size": 2, "secret": "s"}
     service.apply(insert("legacy.brand", **brand))
     assert service.get("/dim/dim_trademark/c").json() == {"code": "c", "name": "n", "size": 2}
-
-    database.execute("""
-        DELETE FROM routing WHERE tbl_name = 'brand';
-        INSERT INTO routing VALUES ('legacy', 'maker', 'dim_factory', 'id', NULL)
-    """)
-
-    def is_routed():
-        service.apply(insert("legacy.maker", id=1, name="m"))
-        return is_served(service, "dim_factory")
-
-    wait_until(is_routed, "the new route")
-    assert service.row("dim_factory", id=1) == {"id": 1, "name": "m"}
-    service.apply(insert("legacy.brand", **brand))
-    assert service.row("dim_brand", id=1) == brand
 
 
 def test_a_flat_event_reaches_only_a_served_table(service, database):
