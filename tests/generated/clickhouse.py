@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import ClassVar
 
-from servers.clickhouse import ClickHouseServer, CurrentClickHouseServer
+from servers.clickhouse import ClickHouseServer, CurrentClickHouseServer, literal
 
 from .stores import Store
 
@@ -57,6 +57,7 @@ class ClickHouse(Store):
         "uuid": str,
         "date": str,
         "timestamp_tz": lambda moment: str(moment.replace(tzinfo=None)),
+        "integers": literal,  # as text: large numbers of both signs have no common type
     }
     # From toString, since JSON output rounds decimals and has no infinities.
     _READ: ClassVar = {
@@ -82,7 +83,7 @@ class ClickHouse(Store):
         return f"`{escaped}`"
 
     def placeholder(self, column):
-        return f"CAST(%s AS {self._type(column.kind_name, nullable=True)})"
+        return f"CAST(%s AS {self.types[column.kind_name]})"
 
     def fit(self, kind, value):
         return self._FITTED[kind](value) if kind in self._FITTED else value
@@ -106,8 +107,8 @@ class ClickHouse(Store):
         self.database.execute(f"CREATE TABLE {self.relation(table.name)} ({columns}) {engine}", [])
 
     def insert(self, table, row):
-        # An array cannot be NULL.
-        row = {c: [] if v is None and not c.kind.spellings else v for c, v in row.items()}
+        """A column that is left out is NULL, or else an empty array."""
+        row = {column: value for column, value in row.items() if value is not None}
         values = ", ".join(f"{self.placeholder(c)} AS v{n}" for n, c in enumerate(row))
         sql = f"INSERT INTO {self.relation(table.name)} ({self._names(row)}) SELECT {values}"
         self.database.execute(sql, self._bound(row))
