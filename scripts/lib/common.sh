@@ -22,21 +22,28 @@ postgres_program() {
     command -v "${newest:-$1}"
 }
 
-# build FOLDER [MESON_OPTION...]: brings $TOP/FOLDER/dimserve up to date.
+# holding FOLDER COMMAND...: runs it in a subshell, once no other script holds that folder.
+holding() (
+    mkdir -p "$1"
+    exec 9<"$1"
+    flock 9
+    "${@:2}"
+)
+
+configure_and_build() {
+    local folder=$1 targets
+    read -ra targets <<<"${TARGETS:-all}"
+    if [[ ! -f $folder/build.ninja ]]; then
+        say "Configuring $folder"
+        quietly meson setup "${@:2}" "$folder" "$TOP"
+    fi
+    say "Building in $folder"
+    quietly ninja --quiet -C "$folder" "${targets[@]}"
+}
+
+# build FOLDER [MESON_OPTION...]: brings $TOP/FOLDER/dimserve up to date, or those in $TARGETS.
 build() {
-    local folder=$TOP/$1
-    shift
-    mkdir -p "$folder"
-    (
-        exec 9<"$folder"
-        flock 9 # two scripts at once would write over each other's objects
-        if [[ ! -f $folder/build.ninja ]]; then
-            say "Configuring $folder"
-            quietly meson setup "$@" "$folder" "$TOP"
-        fi
-        say "Building in $folder"
-        quietly ninja --quiet -C "$folder"
-    )
+    holding "$TOP/$1" configure_and_build "$TOP/$1" "${@:2}"
 }
 
 # The build for users, as the Dockerfile makes it.

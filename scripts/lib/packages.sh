@@ -24,10 +24,9 @@ missing_packages() {
     done
 }
 
-# need_packages LIST...
-need_packages() {
+install_missing_packages() {
     local missing as_root=()
-    mapfile -t missing < <(missing_packages "$@")
+    mapfile -t missing < <(missing_packages "$@" | sort -u)
     ((${#missing[@]})) || return 0
 
     grep -qsx 'ID=debian' /etc/os-release ||
@@ -40,8 +39,12 @@ need_packages() {
     "${as_root[@]}" "$TOP/scripts/lib/apt-install" "${missing[@]}"
 }
 
-# Makes .venv hold what tests/requirements.txt pins, and puts it first on PATH.
-need_python_tools() {
+# need_packages LIST...
+need_packages() {
+    holding "$TOP/scripts/packages" install_missing_packages "$@"
+}
+
+install_python_tools() {
     local venv=$TOP/.venv pins=$TOP/tests/requirements.txt
     if ! cmp --silent "$pins" "$venv/installed.txt"; then
         say "Installing the Python tools into $venv"
@@ -49,5 +52,10 @@ need_python_tools() {
         quietly "$venv/bin/pip" install --requirement "$pins"
         cp "$pins" "$venv/installed.txt"
     fi
-    PATH=$venv/bin:$PATH
+}
+
+# Makes .venv hold what tests/requirements.txt pins, and puts it first on PATH.
+need_python_tools() {
+    holding "$TOP/.venv" install_python_tools
+    PATH=$TOP/.venv/bin:$PATH
 }

@@ -9,11 +9,18 @@ readonly TEST_BUILD=build-test
 # sanitized_build FOLDER SANITIZERS [MESON_OPTION...]
 sanitized_build() {
     need_packages build test
-    build "$1" -Dwerror=true -Db_sanitize="$2" "${@:3}"
+    build "$1" -Dwerror=true -Db_sanitize="$2" -Doptimization=1 "${@:3}"
 }
 
 test_build() {
     sanitized_build "$TEST_BUILD" address,undefined
+}
+
+# need_java PROGRAM...: fetches those of tests/servers/jvm now, while no test's clock runs.
+need_java() {
+    need_python_tools
+    PYTHONPATH=tests quietly python -c \
+        'import sys, servers.java; [*map(servers.java.class_path, sys.argv[1:])]' "$@"
 }
 
 # run_pytest FOLDER [ARGUMENT...]: tests the binary in that build folder.

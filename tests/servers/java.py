@@ -9,6 +9,7 @@ import fcntl
 import functools
 import hashlib
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from .process import REPOSITORY, Server, find_program
 
 _PROGRAMS = Path(__file__).parent / "jvm"
 _BUILD = REPOSITORY / "build-java"
+_LISTING = "jars.txt"
 
 # Prints the class path. The dependency plugin would too, but needs many times the downloads.
 _PRINT_CLASS_PATH = [
@@ -42,32 +44,39 @@ def _jars(listing):
     return [path for path in listing.read_text().strip().split(os.pathsep) if path.endswith(".jar")]
 
 
+def _digest(source):
+    files = [source / "pom.xml", *sorted(source.glob("*.java"))]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def _is_current(source, built):
+    stamp = built / _digest(source)
+    return stamp.exists() and all(map(os.path.exists, _jars(built / _LISTING)))
+
+
 def _build(source, built):
-    """Brings `built` up to date with the folder `source`, and returns the class path."""
-    pom, mains = source / "pom.xml", sorted(source.glob("*.java"))
-    listing, stamp = built / "jars.txt", built / "stamp"
-    digest = hashlib.sha256(b"".join(file.read_bytes() for file in [pom, *mains])).hexdigest()
-    if not (
-        stamp.exists() and stamp.read_text() == digest and all(map(os.path.exists, _jars(listing)))
-    ):
-        stamp.unlink(missing_ok=True)
-        _resolve(pom, listing)
-        if mains:
-            libraries = os.pathsep.join(_jars(listing))
-            _run(find_program("javac"), "-proc:none", "-cp", libraries, "-d", built, *mains)
-        stamp.write_text(digest)
-    return os.pathsep.join([str(source), str(built), *_jars(listing)])
+    shutil.rmtree(built, ignore_errors=True)
+    built.mkdir()
+    _resolve(source / "pom.xml", built / _LISTING)
+    if mains := sorted(source.glob("*.java")):
+        libraries = os.pathsep.join(_jars(built / _LISTING))
+        _run(find_program("javac"), "-proc:none", "-cp", libraries, "-d", built, *mains)
+    (built / _digest(source)).touch()
 
 
 @functools.cache
 def class_path(program):
     """That of one folder of tests/servers/jvm. The first call on a machine downloads."""
-    built = _BUILD / program
-    built.mkdir(parents=True, exist_ok=True)
-    # One lock for all programs: Maven 3.8 does not guard its repository against a second Maven.
-    with (_BUILD / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        return _build(_PROGRAMS / program, built)
+    source, built = _PROGRAMS / program, _BUILD / program
+    # A program that is ready does not wait for another's downloads.
+    if not _is_current(source, built):
+        _BUILD.mkdir(exist_ok=True)
+        # One lock for all programs: Maven 3.8 does not guard its repository against a second Maven.
+        with (_BUILD / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not _is_current(source, built):
+                _build(source, built)
+    return os.pathsep.join([str(source), str(built), *_jars(built / _LISTING)])
 
 
 def write_properties(path, properties):
