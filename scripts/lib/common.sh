@@ -32,7 +32,7 @@ holding() (
 
 configure_and_build() {
     local folder=$1 targets
-    read -ra targets <<<"${TARGETS:-all}"
+    read -ra targets <<<"${TARGETS:-dimserve}"
     if [[ ! -f $folder/build.ninja ]]; then
         say "Configuring $folder"
         quietly meson setup "${@:2}" "$folder" "$TOP"

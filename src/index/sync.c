@@ -79,7 +79,7 @@ static bool same_values(const struct str *a, const struct str *b, size_t count)
     if (!a || !b)
         return a == b;
     for (size_t i = 0; i < count; i++)
-        if (!a[i].data != !b[i].data || !str_equal(a[i], b[i]))
+        if (a[i].data && b[i].data ? !str_equal(a[i], b[i]) : a[i].data != b[i].data)
             return false;
     return true;
 }

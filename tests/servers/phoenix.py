@@ -1,8 +1,8 @@
 """HBase with Phoenix, the Query Server in front of it, and the schemas that tests work in.
 
-    hbase = HBaseServer().start()
-    server = QueryServer(hbase).start()     # a process of its own, so outages leave HBase up
-    database = server.create_database()     # .url is for dimserve
+hbase = HBaseServer().start()
+server = QueryServer(hbase).start()     # a process of its own, so outages leave HBase up
+database = server.create_database()     # .url is for dimserve
 """
 
 import itertools
