@@ -9,7 +9,7 @@ readonly TEST_BUILD=build-test
 # sanitized_build FOLDER SANITIZERS [MESON_OPTION...]
 sanitized_build() {
     need_packages build test
-    build "$1" -Dwerror=true -Db_sanitize="$2" -Doptimization=1 "${@:3}"
+    build "$1" -Dwerror=true -Db_sanitize="$2" "${@:3}"
 }
 
 test_build() {
