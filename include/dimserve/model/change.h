@@ -11,6 +11,7 @@ struct column_type {
     bool is_unsigned_64; /* TYPE_INTEGER past the range of a signed 64-bit one */
     int16_t precision;   /* TYPE_DECIMAL; 0: any */
     int16_t scale;
+    bool whole_seconds; /* TYPE_TIMESTAMP that is declared to have no fraction */
 };
 
 /* How a field's text is to be read. */

@@ -93,6 +93,8 @@ static void refine(struct mysql_type *declared, struct str name, struct str rest
     } else if (type->type == TYPE_INTEGER) {
         type->is_unsigned_64 = (is_named(name, "bigint") && says_unsigned(rest)) ||
                                (is_named(name, "bit") && first == 64) || is_named(name, "serial");
+    } else if (type->type == TYPE_TIMESTAMP) {
+        type->whole_seconds = first == 0;
     } else if (is_named(name, "enum")) {
         declared->labels = MYSQL_ENUM;
     } else if (is_named(name, "set")) {
