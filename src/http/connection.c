@@ -25,7 +25,6 @@ static struct connection *connection_new(struct http_loop *http, struct MHD_Conn
     connection->request.http = http;
     connection->request.mhd = mhd;
     LIST_INSERT_HEAD(&http->connections, connection, link);
-    atomic_fetch_add(&http->open, 1);
     return connection;
 }
 

@@ -142,9 +142,12 @@ static void admit(struct task *task)
 {
     struct arrival *arrival = CONTAINER_OF(task, struct arrival, task);
     struct http_loop *http = arrival->http;
+    size_t admitted = http->admitted;
     MHD_add_connection(http->daemon, arrival->socket, (struct sockaddr *)&arrival->peer,
                        arrival->peer_len);
-    atomic_fetch_sub(&http->open, 1);
+    /* It has counted as open since it was handed over, and does until it is freed. */
+    if (http->admitted == admitted)
+        atomic_fetch_sub(&http->open, 1);
     loop_defer(http->loop, &http->run);
     free(arrival);
 }
