@@ -23,6 +23,8 @@ libevent = dependency('libevent')
 libpq = dependency('libpq', include_type: 'system')
 microhttpd = dependency('libmicrohttpd', version: '>=0.9.75')
 nettle = dependency('nettle')
+protobuf_c = dependency('libprotobuf-c', required: get_option('phoenix'))
+protoc_c = find_program('protoc-c', required: get_option('phoenix'))
 rdkafka = dependency('rdkafka', version: '>=1.9.0', required: get_option('kafka'))
 sqlite = dependency('sqlite3')
 threads = dependency('threads')
@@ -32,7 +34,8 @@ yajl = dependency('yajl', include_type: 'system')
 libm = cc.find_library('m')
 
 with_clickhouse = get_option('clickhouse').require(libcurl.found()).allowed()
-with_phoenix = get_option('phoenix').require(libcurl.found()).allowed()
+with_phoenix = get_option('phoenix').require(
+  libcurl.found() and protobuf_c.found() and protoc_c.found()).allowed()
 with_search = get_option('search').require(libcurl.found()).allowed()
 
 # One static library a layer, lowest first. A layer sees only those before it.

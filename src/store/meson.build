@@ -24,6 +24,25 @@ if with_clickhouse or with_phoenix or with_search
   store_uses += libcurl
   store_sources += files('web.c')
 endif
+if with_phoenix
+  store_args += '-DWITH_PHOENIX'
+  store_uses += protobuf_c
+  store_sources += custom_target(
+    input: 'phoenix/avatica.proto',
+    output: ['avatica.pb-c.c', 'avatica.pb-c.h'],
+    command: [protoc_c, '--proto_path=@CURRENT_SOURCE_DIR@/phoenix', '--c_out=@OUTDIR@',
+              '@PLAINNAME@'])
+  store_sources += files(
+    'phoenix/define.c',
+    'phoenix/describe.c',
+    'phoenix/phoenix.c',
+    'phoenix/read.c',
+    'phoenix/session.c',
+    'phoenix/values.c',
+    'phoenix/wire.c',
+    'phoenix/write.c',
+  )
+endif
 store = declare_dependency(
   link_with: static_library('store', store_sources, include_directories: headers,
                             c_args: store_args, dependencies: store_uses),

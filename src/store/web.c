@@ -14,6 +14,7 @@ struct web {
     char *name;
     char *origin; /* http://HOST:PORT */
     bool tls;
+    bool negotiates;
     bool names_tls_files;
     struct buf reply;
     size_t max_reply_bytes;
@@ -66,6 +67,7 @@ static bool use_negotiate(struct web *web, struct error *error)
 {
     if (curl_easy_setopt(web->curl, CURLOPT_HTTPAUTH, CURLAUTH_NEGOTIATE) != CURLE_OK)
         return fail(error, ERROR_SETTINGS, "auth=negotiate needs a libcurl built with GSS-API");
+    web->negotiates = true;
     /* libcurl authenticates only if it has a user, though the ticket says who that is. */
     curl_easy_setopt(web->curl, CURLOPT_USERNAME, "");
     /* A server's session cookie saves a handshake on every request. */
@@ -257,8 +259,9 @@ static enum error_kind kind_of(CURLcode code)
 static bool judge(struct web *web, CURLcode code, unsigned status, struct error *error)
 {
     if (status == 401 || status == 403)
-        return fail(error, ERROR_DENIED, "%s refused the login or the request (HTTP %u)",
-                    web->address, status);
+        return fail(error, ERROR_DENIED, "%s refused the login or the request (HTTP %u); check %s",
+                    web->address, status,
+                    web->negotiates ? "the Kerberos ticket (klist)" : "the user and password");
     if (web->overflowed)
         return fail(error, ERROR_TOO_LARGE, "the reply from %s is over %zu KiB; ask for less",
                     web->address, web->max_reply_bytes / KIB);

@@ -1,0 +1,124 @@
+/* Creating tables and columns. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "../sql.h"
+#include "phoenix.h"
+#include "values.h"
+
+#define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-"
+#define MAX_NAME_BYTES 200 /* with the schema; HBase makes a directory of it */
+#define MAX_COLUMN_NAME_BYTES 1024
+#define NO_SUCH_SCHEMA 722
+#define VARBINARY_INSIDE_KEY 1005
+#define TABLE_EXISTS 1013
+
+static bool check_table_name(const char *schema, const char *name, struct error *error)
+{
+    char *whole = xasprintf("%s%s", schema, name);
+    size_t len = strlen(whole);
+    bool ok = *name && *whole != '-' && *name != '-' && len <= MAX_NAME_BYTES &&
+              strspn(whole, NAME_CHARACTERS) == len;
+    free(whole);
+    return ok ||
+           fail(error, ERROR_INVALID_VALUE,
+                "HBase takes table names of at most %d ASCII letters, digits, _ and -, not %s",
+                MAX_NAME_BYTES, name);
+}
+
+static bool check_column_names(const struct new_column *columns, size_t count, struct error *error)
+{
+    for (size_t i = 0; i < count; i++)
+        if (strchr(columns[i].name, '"') || strlen(columns[i].name) > MAX_COLUMN_NAME_BYTES)
+            return fail(error, ERROR_INVALID_VALUE,
+                        "Phoenix takes column names of at most %d bytes and without a double "
+                        "quote, not %s",
+                        MAX_COLUMN_NAME_BYTES, columns[i].name);
+    return true;
+}
+
+/* Frees the statement. */
+static bool define(struct session *session, struct statement *statement)
+{
+    struct wire *wire = &session->wire;
+    bool ok;
+    for (unsigned failures = 0;
+         !(ok = session_change(session, statement, NULL)) && wire->code == CONCURRENT_CHANGE;)
+        usleep((useconds_t)clock_backoff(&failures));
+    statement_free(statement);
+    if (!ok && (wire->code == NO_SUCH_SCHEMA || wire->code == VARBINARY_INSIDE_KEY ||
+                (str_starts_with(str_of(wire->state), STR("42")) && wire->state[2] != 'M')))
+        wire->error->kind = ERROR_INVALID_VALUE;
+    return ok || wire->code == TABLE_EXISTS;
+}
+
+/* The key's columns must be declared in key order, so they trade places among themselves. */
+static void add_definitions(struct buf *sql, const struct new_table *table)
+{
+    for (size_t i = 0, keyed = 0; i < table->count; i++) {
+        bool in_key = column_list_has(table->key, i);
+        buf_add_text(sql, i ? ", " : " (");
+        sql_add_definition(sql, &table->columns[in_key ? table->key->at[keyed++] : i],
+                           phx_add_type);
+        buf_add_text(sql, in_key ? " NOT NULL" : "");
+    }
+    for (size_t i = 0; i < table->key->count; i++) {
+        buf_add_text(sql, i ? ", " : " CONSTRAINT PK PRIMARY KEY (");
+        sql_add_name(sql, table->columns[table->key->at[i]].name);
+    }
+    buf_add_text(sql, "))");
+}
+
+bool phx_create_table(struct store *store, const struct new_table *table, deadline_t deadline,
+                      struct error *error)
+{
+    if (table->key->count == 0)
+        return fail(error, ERROR_INVALID_VALUE, "a Phoenix table needs a key");
+    struct session *session = session_of(store, deadline, error);
+    char *schema = phx_schema_of(session, &table->name);
+    char *name = phx_fold(table->name.relation);
+    bool ok = check_table_name(schema, name, error) &&
+              check_column_names(table->columns, table->count, error);
+    if (ok) {
+        struct statement statement = {0};
+        buf_add_text(&statement.sql, "CREATE TABLE IF NOT EXISTS ");
+        sql_add_relation(&statement.sql,
+                         &(struct table){.schema = *schema ? schema : NULL, .relation = name});
+        add_definitions(&statement.sql, table);
+        ok = define(session, &statement);
+    }
+    free(schema);
+    free(name);
+    return ok;
+}
+
+/* That of the last column to have one, with its dot. Another would be a new family in HBase. */
+static struct str last_family(const struct table *table)
+{
+    for (size_t i = table->column_count; i-- > 0;) {
+        const char *spelt = table->columns[i].store_hint;
+        const char *end = strchr(spelt + 1, '"');
+        if (end && end[1] == '.')
+            return (struct str){spelt, (size_t)(end + 2 - spelt)};
+    }
+    return STR("");
+}
+
+/* One at a time, since IF NOT EXISTS adds none if any of them is there. */
+bool phx_add_columns(struct store *store, const struct table *table,
+                     const struct new_column *columns, size_t count, deadline_t deadline,
+                     struct error *error)
+{
+    struct session *session = session_of(store, deadline, error);
+    bool ok = check_column_names(columns, count, error);
+    for (size_t i = 0; ok && i < count; i++) {
+        struct statement statement = {0};
+        buf_add_text(&statement.sql, "ALTER TABLE ");
+        sql_add_relation(&statement.sql, table);
+        buf_add_text(&statement.sql, " ADD IF NOT EXISTS ");
+        buf_add_str(&statement.sql, last_family(table));
+        sql_add_definition(&statement.sql, &columns[i], phx_add_type);
+        ok = define(session, &statement);
+    }
+    return ok;
+}

@@ -1,0 +1,370 @@
+#include "values.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistr.h>
+
+#include "dimserve/model/encoded.h"
+#include "dimserve/model/value.h"
+
+#define ARRAY_IDS 3000 /* an array's id is this and its element's */
+#define DAY_MS ((int64_t)86400000)
+/* Phoenix keeps a decimal's exponent in a byte, and does not say when that overflows. */
+#define LONGEST_DECIMAL 100
+
+static const struct known_type {
+    int id;
+    enum type type;
+    const char *name;
+    int64_t max; /* of an integer */
+} known_types[] = {
+    {16, TYPE_BOOLEAN, "BOOLEAN"},
+    {-6, TYPE_INTEGER, "TINYINT", INT8_MAX},
+    {5, TYPE_INTEGER, "SMALLINT", INT16_MAX},
+    {4, TYPE_INTEGER, "INTEGER", INT32_MAX},
+    {-5, TYPE_INTEGER, "BIGINT", INT64_MAX},
+    {11, TYPE_INTEGER, "UNSIGNED_TINYINT", INT8_MAX},
+    {13, TYPE_INTEGER, "UNSIGNED_SMALLINT", INT16_MAX},
+    {9, TYPE_INTEGER, "UNSIGNED_INT", INT32_MAX},
+    {10, TYPE_INTEGER, "UNSIGNED_LONG", INT64_MAX},
+    {3, TYPE_DECIMAL, "DECIMAL"},
+    {6, TYPE_FLOAT32, "FLOAT"},
+    {14, TYPE_FLOAT32, "UNSIGNED_FLOAT"},
+    {8, TYPE_FLOAT64, "DOUBLE"},
+    {15, TYPE_FLOAT64, "UNSIGNED_DOUBLE"},
+    {12, TYPE_TEXT, "VARCHAR"},
+    {1, TYPE_PADDED_TEXT, "CHAR"},
+    {91, TYPE_DATE, "DATE"},
+    {19, TYPE_DATE, "UNSIGNED_DATE"},
+    {92, TYPE_TIME, "TIME"},
+    {18, TYPE_TIME, "UNSIGNED_TIME"},
+    {93, TYPE_TIMESTAMP, "TIMESTAMP"},
+    {20, TYPE_TIMESTAMP, "UNSIGNED_TIMESTAMP"},
+    {-3, TYPE_BINARY, "VARBINARY"},
+    {-2, TYPE_BINARY, "BINARY"},
+};
+
+static const struct known_type *find_type(int64_t id)
+{
+    for (size_t i = 0; i < ARRAY_LEN(known_types); i++)
+        if (known_types[i].id == id)
+            return &known_types[i];
+    return NULL;
+}
+
+static bool is_unsigned(const struct column *column)
+{
+    return str_starts_with(str_of(column->store_type), STR("UNSIGNED_"));
+}
+
+static bool is_temporal(enum type type)
+{
+    return type == TYPE_DATE || type == TYPE_TIME || type == TYPE_TIMESTAMP;
+}
+
+struct column *phx_add_column(struct table *table, const char *name, struct phx_type type)
+{
+    const struct known_type *element = find_type(type.id - ARRAY_IDS);
+    const struct known_type *known = element ? element : find_type(type.id);
+    if (!known)
+        return table_add_column(table, name, "OTHER", TYPE_OTHER);
+    enum type kind = known->type;
+    struct buf spelt = {0};
+    buf_add_text(&spelt, known->name);
+    if (kind == TYPE_DECIMAL && type.size > 0 && type.scale >= 0)
+        buf_printf(&spelt, "(%" PRId64 ",%" PRId64 ")", type.size, type.scale);
+    else if ((kind == TYPE_TEXT || kind == TYPE_PADDED_TEXT || kind == TYPE_BINARY) &&
+             type.size > 0)
+        buf_printf(&spelt, "(%" PRId64 ")", type.size);
+    buf_add_text(&spelt, element ? " ARRAY" : "");
+    if (kind == TYPE_TEXT && type.size == PHX_JSON_LENGTH)
+        kind = TYPE_JSON;
+    if (kind == TYPE_TEXT && type.size == PHX_UUID_LENGTH)
+        kind = TYPE_UUID;
+    struct column *column =
+        table_add_column(table, name, buf_text(&spelt), element ? TYPE_ARRAY : kind);
+    buf_free(&spelt);
+    column->element_type = element ? kind : column->element_type;
+    column->exact = !element && kind != TYPE_JSON;
+    if (column->type == TYPE_INTEGER) {
+        column->max = (uint64_t)known->max;
+        column->min = is_unsigned(column) ? 0 : -known->max - 1;
+    }
+    return column;
+}
+
+void phx_add_type(struct buf *sql, struct column_type type)
+{
+    static const char *const names[TYPE_OTHER + 1] = {
+        [TYPE_BOOLEAN] = "BOOLEAN",  [TYPE_INTEGER] = "BIGINT",
+        [TYPE_DECIMAL] = "DECIMAL",  [TYPE_FLOAT32] = "FLOAT",
+        [TYPE_FLOAT64] = "DOUBLE",   [TYPE_DATE] = "DATE",
+        [TYPE_TIME] = "TIME",        [TYPE_TIMESTAMP] = "TIMESTAMP",
+        [TYPE_BINARY] = "VARBINARY", [TYPE_TIMESTAMP_TZ] = "TIMESTAMP",
+    };
+    if (type.type == TYPE_INTEGER && type.is_unsigned_64)
+        buf_add_text(sql, "DECIMAL(20,0)");
+    else if (type.type == TYPE_DECIMAL && type.precision > 0 &&
+             type.precision <= PHX_DECIMAL_DIGITS && type.scale >= 0 &&
+             type.scale <= type.precision)
+        buf_printf(sql, "DECIMAL(%d,%d)", type.precision, type.scale);
+    else if (type.type == TYPE_JSON || type.type == TYPE_ARRAY)
+        buf_printf(sql, "VARCHAR(%d)", PHX_JSON_LENGTH);
+    else if (type.type == TYPE_UUID)
+        buf_printf(sql, "VARCHAR(%d)", PHX_UUID_LENGTH);
+    else
+        buf_add_text(sql, names[type.type] ? names[type.type] : "VARCHAR");
+}
+
+/* The number that follows this character in the column's type, or `otherwise`. */
+static size_t declared(const struct column *column, char after, size_t otherwise)
+{
+    const char *at = strchr(column->store_type, after);
+    return at ? strtoul(at + 1, NULL, 10) : otherwise;
+}
+
+/* Since 1970; for a time, since midnight. False for what is finer, or outside the years 1-9999. */
+static bool read_milliseconds(enum type type, struct str value, int64_t *milliseconds)
+{
+    char text[sizeof "2024-01-02T03:04:05.123"];
+    if (value.len >= sizeof text)
+        return false;
+    snprintf(text, sizeof text, "%.*s", STR_ARG(value));
+    struct tm parts = {.tm_year = 70, .tm_mday = 1};
+    const char *rest = strptime(text,
+                                type == TYPE_DATE   ? "%F"
+                                : type == TYPE_TIME ? "%T"
+                                                    : "%FT%T",
+                                &parts);
+    if (!rest)
+        return false;
+    *milliseconds = (int64_t)timegm(&parts) * 1000;
+    if (*rest == '.')
+        for (int weight = 100; *++rest && weight; weight /= 10)
+            *milliseconds += (*rest - '0') * weight;
+    return *rest == '\0';
+}
+
+static bool decimal_is_kept(struct str value)
+{
+    size_t first = SIZE_MAX;
+    size_t last = 0;
+    size_t digits = 0;
+    for (size_t i = 0; i < value.len; i++) {
+        char c = value.data[i];
+        if (c == '-' || c == '.')
+            continue;
+        if (c < '0' || c > '9')
+            return false;
+        if (c != '0') {
+            first = size_min(first, digits);
+            last = digits;
+        }
+        digits++;
+    }
+    return first == SIZE_MAX || (last - first < PHX_DECIMAL_DIGITS && digits <= LONGEST_DECIMAL);
+}
+
+static size_t binary_length(struct str base64)
+{
+    while (base64.len && base64.data[base64.len - 1] == '=')
+        base64.len--;
+    return base64.len * 3 / 4;
+}
+
+bool phx_can_hold(const struct column *column, struct str value)
+{
+    int64_t milliseconds;
+    size_t size = declared(column, '(', SIZE_MAX);
+    if (value.len == 0) /* which Phoenix takes for NULL */
+        return false;
+    if (is_temporal(column->type))
+        return read_milliseconds(column->type, value, &milliseconds) &&
+               (milliseconds >= 0 || !is_unsigned(column));
+    switch (column->type) {
+    case TYPE_DECIMAL:
+        return decimal_is_kept(value);
+    case TYPE_TEXT:
+        return u8_mbsnlen((const uint8_t *)value.data, value.len) <= size;
+    case TYPE_PADDED_TEXT:
+        return value.len <= size && u8_mbsnlen((const uint8_t *)value.data, value.len) == value.len;
+    case TYPE_BINARY:
+        return column->store_type[0] == 'V' ? binary_length(value) <= size
+                                            : binary_length(value) == size;
+    case TYPE_ARRAY:
+    case TYPE_OTHER:
+        return false;
+    default: /* NaN and the infinities cannot be bound */
+        return !str_equal(value, STR("NaN")) && !memchr(value.data, 'I', value.len) &&
+               (value.data[0] != '-' || !is_unsigned(column));
+    }
+}
+
+void phx_add_mark(struct buf *sql, UNUSED const struct column *column)
+{
+    buf_add_char(sql, '?');
+}
+
+static ProtobufCBinaryData data_of(struct str text)
+{
+    return (ProtobufCBinaryData){text.len, (uint8_t *)text.data};
+}
+
+static void bind_binary(Avatica__Value *bound, struct str base64, struct arena *arena)
+{
+    struct buf bytes = {0};
+    if (binary_read_base64(base64, &bytes))
+        bound->binary = data_of(arena_copy(arena, buf_str(&bytes)));
+    buf_free(&bytes);
+}
+
+static Avatica__Kind encode(Avatica__Value *bound, enum type type, struct str value,
+                            struct arena *arena)
+{
+    if (is_temporal(type))
+        return read_milliseconds(type, value, &bound->number) ? AVATICA__KIND__TIMESTAMP
+                                                              : AVATICA__KIND__NULL;
+    switch (type) {
+    case TYPE_BOOLEAN:
+        bound->truth = str_equal(value, STR("true"));
+        return AVATICA__KIND__BOOLEAN;
+    case TYPE_INTEGER:
+        bound->number = strtoll(arena_text(arena, value), NULL, 10);
+        return AVATICA__KIND__LONG;
+    case TYPE_FLOAT32: {
+        float real = strtof(arena_text(arena, value), NULL);
+        int32_t bits;
+        memcpy(&bits, &real, sizeof bits);
+        bound->number = bits;
+        return AVATICA__KIND__FLOAT;
+    }
+    case TYPE_FLOAT64:
+        bound->real = strtod(arena_text(arena, value), NULL);
+        return AVATICA__KIND__DOUBLE;
+    case TYPE_BINARY:
+        bind_binary(bound, value, arena);
+        return AVATICA__KIND__BYTES;
+    default:
+        bound->text = data_of(value);
+        return type == TYPE_DECIMAL ? AVATICA__KIND__DECIMAL : AVATICA__KIND__STRING;
+    }
+}
+
+void phx_bind(struct statement *statement, const struct column *column, struct str value)
+{
+    Avatica__Value *bound = arena_alloc(&statement->arena, sizeof *bound);
+    avatica__value__init(bound);
+    bound->kind =
+        value.len ? encode(bound, column->type, value, &statement->arena) : AVATICA__KIND__NULL;
+    bound->is_null = bound->kind == AVATICA__KIND__NULL;
+    buf_add(&statement->values, &bound, sizeof bound);
+}
+
+void phx_add_value(struct statement *statement, const struct column *column, struct str value)
+{
+    phx_add_mark(&statement->sql, column);
+    phx_bind(statement, column, value);
+}
+
+/* A DATE may hold a time of day, which Avatica would drop. */
+void phx_add_selected(struct buf *sql, const struct column *column)
+{
+    if (column->type == TYPE_DATE)
+        buf_printf(sql, "CAST(%s AS TIMESTAMP)", column->store_hint);
+    else
+        buf_add_text(sql, column->store_hint);
+}
+
+static struct str str_of_data(ProtobufCBinaryData data)
+{
+    return data.len ? (struct str){(const char *)data.data, data.len} : STR("");
+}
+
+/* With the fewest digits, and no exponent where it can do without. */
+static void write_number(enum type type, struct str text, struct buf *out)
+{
+    if (value_canonical(&(struct column){.type = type}, text, out) != VALUE_OK)
+        buf_add_str(out, text);
+}
+
+static void write_float(enum type type, const Avatica__Value *value, struct buf *out)
+{
+    float single;
+    memcpy(&single, &(int32_t){(int32_t)value->number}, sizeof single);
+    double real = value->kind == AVATICA__KIND__FLOAT ? single : value->real;
+    char text[32];
+    snprintf(text, sizeof text, "%.17g", real);
+    if (isfinite(real))
+        write_number(type, str_of(text), out);
+    else
+        buf_add_text(out, isnan(real) ? "NaN" : real < 0 ? "-Infinity" : "Infinity");
+}
+
+/* Phoenix drops the zeros at the end. */
+static void write_decimal(const struct column *column, struct str text, struct buf *out)
+{
+    write_number(TYPE_DECIMAL, text, out);
+    const char *point = strchr(buf_text(out), '.');
+    size_t places = point ? strlen(point + 1) : 0;
+    for (size_t scale = declared(column, ',', 0); places < scale; places++)
+        buf_add_text(out, places ? "0" : ".0");
+}
+
+static void write_moment(const struct column *column, enum type type, int64_t count,
+                         struct buf *out)
+{
+    if (type == TYPE_TIME)
+        count = (count % DAY_MS + DAY_MS) % DAY_MS;
+    else if (column->type == TYPE_DATE && count % DAY_MS == 0)
+        count /= DAY_MS;
+    else if (column->type == TYPE_DATE)
+        type = TYPE_TIMESTAMP;
+    if (!epoch_write(type, count, EPOCH_MILLISECONDS, out))
+        buf_printf(out, "%" PRId64, count);
+}
+
+static void add_value(struct row_builder *builder, const struct column *column, enum type type,
+                      const Avatica__Value *value, struct buf *text)
+{
+    text->len = 0;
+    if (!value || value->is_null || value->kind == AVATICA__KIND__NULL) {
+        row_add_null(builder);
+        return;
+    }
+    if (value->kind == AVATICA__KIND__BYTES) {
+        row_add_bytes(builder, str_of_data(value->binary));
+        return;
+    }
+    if (type == TYPE_BOOLEAN)
+        buf_add_text(text, value->truth ? "true" : "false");
+    else if (type == TYPE_INTEGER)
+        buf_printf(text, "%" PRId64, value->number);
+    else if (type == TYPE_FLOAT32 || type == TYPE_FLOAT64)
+        write_float(type, value, text);
+    else if (type == TYPE_DECIMAL)
+        write_decimal(column, str_of_data(value->text), text);
+    else if (is_temporal(type))
+        write_moment(column, type, value->number, text);
+    row_add_text(builder, text->len ? buf_str(text) : str_of_data(value->text));
+}
+
+void phx_add_row(struct harvest *harvest, const Avatica__Row *row)
+{
+    struct buf text = {0};
+    for (size_t i = 0; i < harvest->table->column_count; i++) {
+        const struct column *column = &harvest->table->columns[i];
+        const Avatica__Cell *cell = row->cells[i];
+        if (!cell->is_array) {
+            add_value(harvest->builder, column, column->type, cell->scalar, &text);
+            continue;
+        }
+        row_begin_array(harvest->builder);
+        for (size_t e = 0; e < cell->n_elements; e++)
+            add_value(harvest->builder, column, column->element_type, cell->elements[e], &text);
+        row_end_array(harvest->builder);
+    }
+    buf_free(&text);
+}

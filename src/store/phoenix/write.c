@@ -1,0 +1,241 @@
+/* Writing rows. There are no transactions, so every value is checked before anything is sent, and
+ * each step is committed before the next begins. */
+#include <unistd.h>
+
+#include "../sql.h"
+#include "phoenix.h"
+#include "values.h"
+
+/* For one commit, until which the Query Server holds them in memory. */
+#define BATCH_ROWS 2000
+#define BATCH_BYTES (4 * MIB)
+#define TRUNCATED_ROWS 50000
+/* Under HBase's limits on a row key and, unless it is set otherwise, on a cell. */
+#define MAX_KEY_BYTES 32000
+#define MAX_VALUE_BYTES 10000000
+#define READ_ONLY_TABLE 505
+
+struct writer {
+    struct session *session;
+    const struct table *table;
+    const struct write *write;
+    struct statement statement;
+};
+
+static const struct column *column_at(const struct writer *writer, size_t place)
+{
+    return &writer->table->columns[writer->write->columns[place]];
+}
+
+static const struct str *row_at(const struct writer *writer, size_t row)
+{
+    return writer->write->values + row * writer->write->column_count;
+}
+
+/* Whether a row can have the key that begins at this place. */
+static bool key_is_possible(const struct writer *writer, size_t row, size_t first)
+{
+    size_t bytes = 0;
+    for (size_t i = first; i < first + writer->table->key.count; i++) {
+        if (!phx_can_hold(column_at(writer, i), row_at(writer, row)[i]))
+            return false;
+        bytes += row_at(writer, row)[i].len;
+    }
+    return bytes <= MAX_KEY_BYTES;
+}
+
+static bool check_row(const struct writer *writer, size_t row, struct error *error)
+{
+    const struct write *write = writer->write;
+    size_t key_bytes = 0;
+    for (size_t i = write->kind == WRITE_UPSERT ? 0 : writer->table->key.count;
+         i < write->column_count; i++) {
+        const struct column *column = column_at(writer, i);
+        struct str value = row_at(writer, row)[i];
+        bool in_key = column_list_has(&writer->table->key, write->columns[i]);
+        key_bytes += in_key ? value.len : 0;
+        if (in_key && value.len == 0)
+            return fail(error, ERROR_INVALID_VALUE,
+                        "key column %s is empty, which to Phoenix is NULL", column->name);
+        if (key_bytes > MAX_KEY_BYTES || value.len > MAX_VALUE_BYTES)
+            return fail(error, ERROR_INVALID_VALUE,
+                        "column %s is too long: HBase takes %d bytes in a key and %d in a value",
+                        column->name, MAX_KEY_BYTES, MAX_VALUE_BYTES);
+        if (value.len && column->type == TYPE_ARRAY)
+            return fail(error, ERROR_INVALID_VALUE,
+                        "column %s is %s, and arrays in Phoenix can only be read", column->name,
+                        column->store_type);
+        if (value.len && !phx_can_hold(column, value))
+            return sql_fail_inexact(column, value, error);
+    }
+    return true;
+}
+
+static void add(struct writer *writer, const char *text)
+{
+    buf_add_text(&writer->statement.sql, text);
+}
+
+static void begin(struct writer *writer, const char *verb)
+{
+    statement_free(&writer->statement);
+    add(writer, verb);
+    sql_add_relation(&writer->statement.sql, writer->table);
+}
+
+static void add_key_match(struct writer *writer)
+{
+    for (size_t i = 0; i < writer->table->key.count; i++) {
+        buf_printf(&writer->statement.sql, " %s %s = ", i ? "AND" : "WHERE",
+                   column_at(writer, i)->store_hint);
+        phx_add_mark(&writer->statement.sql, column_at(writer, i));
+    }
+}
+
+/* Returns the size of the values. */
+static size_t bind_values(struct writer *writer, size_t row, size_t first, size_t count)
+{
+    size_t bytes = 0;
+    for (size_t i = first; i < first + count; i++) {
+        phx_bind(&writer->statement, column_at(writer, i), row_at(writer, row)[i]);
+        bytes += row_at(writer, row)[i].len;
+    }
+    return bytes;
+}
+
+/* Runs the statement with the first `width` values of each row. */
+static bool run_rows(struct writer *writer, size_t width)
+{
+    const struct write *write = writer->write;
+    for (size_t row = 0; row < write->row_count;) {
+        size_t times = 0;
+        writer->statement.values.len = 0;
+        arena_reset(&writer->statement.arena);
+        for (size_t bytes = 0; row < write->row_count && times < BATCH_ROWS && bytes < BATCH_BYTES;
+             row++) {
+            if (write->kind != WRITE_UPSERT && !key_is_possible(writer, row, 0))
+                continue;
+            bytes += bind_values(writer, row, 0, width);
+            times++;
+        }
+        if (times && !session_change_many(writer->session, &writer->statement, times))
+            return false;
+    }
+    return true;
+}
+
+static bool upsert(struct writer *writer)
+{
+    size_t width = writer->write->column_count;
+    begin(writer, "UPSERT INTO ");
+    for (size_t i = 0; i < width; i++) {
+        add(writer, i ? ", " : " (");
+        add(writer, column_at(writer, i)->store_hint);
+    }
+    for (size_t i = 0; i < width; i++) {
+        add(writer, i ? ", " : ") VALUES (");
+        phx_add_mark(&writer->statement.sql, column_at(writer, i));
+    }
+    add(writer, ")");
+    return run_rows(writer, width);
+}
+
+/* In HBase a deletion also hides what is written later in the same millisecond. */
+static bool outlast_deletion(void)
+{
+    usleep(MSEC);
+    return true;
+}
+
+static bool delete_rows(struct writer *writer)
+{
+    begin(writer, "DELETE FROM ");
+    add_key_match(writer);
+    return run_rows(writer, writer->table->key.count) && outlast_deletion();
+}
+
+static void add_other_columns(struct writer *writer)
+{
+    for (size_t i = 0; i < writer->table->column_count; i++)
+        if (!column_list_has(&writer->table->key, i))
+            buf_printf(&writer->statement.sql, ", %s", writer->table->columns[i].store_hint);
+}
+
+/* The server copies it, as Avatica would not carry every value whole. */
+static bool copy_row(struct writer *writer, size_t row)
+{
+    size_t width = writer->table->key.count;
+    begin(writer, "UPSERT INTO ");
+    for (size_t i = 0; i < width; i++) {
+        add(writer, i ? ", " : " (");
+        add(writer, column_at(writer, i)->store_hint);
+    }
+    add_other_columns(writer);
+    for (size_t i = width; i < 2 * width; i++) {
+        add(writer, i > width ? ", " : ") SELECT ");
+        phx_add_value(&writer->statement, column_at(writer, i), row_at(writer, row)[i]);
+    }
+    add_other_columns(writer);
+    add(writer, " FROM ");
+    sql_add_relation(&writer->statement.sql, writer->table);
+    add_key_match(writer);
+    bind_values(writer, row, 0, width);
+    return session_change(writer->session, &writer->statement, NULL);
+}
+
+static bool move(struct writer *writer)
+{
+    size_t width = writer->table->key.count;
+    for (size_t row = 0; row < writer->write->row_count; row++) {
+        if (!key_is_possible(writer, row, 0))
+            continue;
+        begin(writer, "SELECT 1 FROM ");
+        add_key_match(writer);
+        bind_values(writer, row, width, width);
+        struct rows taken;
+        if (!session_query(writer->session, &writer->statement, 1, &taken) ||
+            (taken.count == 0 && !copy_row(writer, row)))
+            return false;
+    }
+    return delete_rows(writer);
+}
+
+static bool delete_all(struct writer *writer)
+{
+    begin(writer, "DELETE FROM ");
+    buf_printf(&writer->statement.sql, " LIMIT %d", TRUNCATED_ROWS);
+    for (uint64_t deleted = 1; deleted > 0;)
+        if (!session_change(writer->session, &writer->statement, &deleted))
+            return false;
+    return outlast_deletion();
+}
+
+/* SQLSTATE's classes of bad data and of broken constraints. */
+static bool is_refusal(const struct wire *wire)
+{
+    return wire->code == READ_ONLY_TABLE || strncmp(wire->state, "22", 2) == 0 ||
+           (strncmp(wire->state, "23", 2) == 0 && wire->code != CONCURRENT_CHANGE);
+}
+
+bool phx_write(struct store *store, const struct table *table, const struct write *writes,
+               size_t count, deadline_t deadline, struct error *error)
+{
+    static bool (*const makers[])(struct writer *) = {
+        [WRITE_UPSERT] = upsert,
+        [WRITE_DELETE] = delete_rows,
+        [WRITE_MOVE] = move,
+        [WRITE_TRUNCATE] = delete_all,
+    };
+    struct writer writer = {session_of(store, deadline, error), table};
+    for (writer.write = writes; writer.write < writes + count; writer.write++)
+        for (size_t row = 0; row < writer.write->row_count; row++)
+            if (!check_row(&writer, row, error))
+                return false;
+    bool ok = true;
+    for (writer.write = writes; ok && writer.write < writes + count; writer.write++)
+        ok = makers[writer.write->kind](&writer);
+    statement_free(&writer.statement);
+    if (!ok && is_refusal(&writer.session->wire))
+        error->kind = ERROR_INVALID_VALUE;
+    return ok;
+}
