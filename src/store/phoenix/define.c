@@ -9,6 +9,7 @@
 #define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-"
 #define MAX_NAME_BYTES 200 /* with the schema; HBase makes a directory of it */
 #define MAX_COLUMN_NAME_BYTES 1024
+#define COLUMN_EXISTS 514
 #define NO_SUCH_SCHEMA 722
 #define VARBINARY_INSIDE_KEY 1005
 #define TABLE_EXISTS 1013
@@ -104,21 +105,35 @@ static struct str last_family(const struct table *table)
     return STR("");
 }
 
-/* One at a time, since IF NOT EXISTS adds none if any of them is there. */
+static bool add_together(struct session *session, const struct table *table,
+                         const struct new_column *columns, size_t count)
+{
+    struct statement statement = {0};
+    buf_add_text(&statement.sql, "ALTER TABLE ");
+    sql_add_relation(&statement.sql, table);
+    for (size_t i = 0; i < count; i++) {
+        buf_add_text(&statement.sql, i ? ", " : " ADD ");
+        buf_add_str(&statement.sql, last_family(table));
+        sql_add_definition(&statement.sql, &columns[i], phx_add_type);
+    }
+    return define(session, &statement);
+}
+
+/* An ALTER TABLE takes seconds, and adds none of its columns if any is there. IF NOT EXISTS would
+ * only hide that. */
 bool phx_add_columns(struct store *store, const struct table *table,
                      const struct new_column *columns, size_t count, deadline_t deadline,
                      struct error *error)
 {
     struct session *session = session_of(store, deadline, error);
-    bool ok = check_column_names(columns, count, error);
-    for (size_t i = 0; ok && i < count; i++) {
-        struct statement statement = {0};
-        buf_add_text(&statement.sql, "ALTER TABLE ");
-        sql_add_relation(&statement.sql, table);
-        buf_add_text(&statement.sql, " ADD IF NOT EXISTS ");
-        buf_add_str(&statement.sql, last_family(table));
-        sql_add_definition(&statement.sql, &columns[i], phx_add_type);
-        ok = define(session, &statement);
-    }
-    return ok;
+    if (!check_column_names(columns, count, error))
+        return false;
+    if (add_together(session, table, columns, count))
+        return true;
+    if (session->wire.code != COLUMN_EXISTS)
+        return false;
+    for (size_t i = 0; count > 1 && i < count; i++)
+        if (!add_together(session, table, &columns[i], 1) && session->wire.code != COLUMN_EXISTS)
+            return false;
+    return true;
 }

@@ -21,18 +21,20 @@ enum {
     KIND = COLUMN_FIELDS,
     INDEXED,
     INDEX_STATE,
+    SORT_ORDER,
     WRITTEN_AT,
     FIELDS
 };
 
 #define SELECT_FIELDS                                                                              \
     "SELECT TABLE_NAME, COLUMN_NAME, COLUMN_FAMILY, DATA_TYPE, COLUMN_SIZE, DECIMAL_DIGITS,"       \
-    " NULLABLE, TABLE_TYPE, DATA_TABLE_NAME, INDEX_STATE,"                                         \
+    " NULLABLE, TABLE_TYPE, DATA_TABLE_NAME, INDEX_STATE, SORT_ORDER,"                             \
     " CAST(PHOENIX_ROW_TIMESTAMP() AS TIMESTAMP)"
 
 /* Where getColumns has them. */
 static const size_t jdbc_places[COLUMN_FIELDS] = {2, 3, 24, 25, 6, 8, 10};
 #define JDBC_WIDTH 26
+#define DESCENDING 1
 
 /* A row of the catalog. NULL is "" and -1. */
 struct entry {
@@ -179,7 +181,8 @@ static void add_columns(struct table *table, struct entries columns)
                                entry->text[COLUMN]);
         struct column *column = phx_add_column(
             table, name,
-            (struct phx_type){entry->number[TYPE], entry->number[SIZE], entry->number[SCALE]});
+            (struct phx_type){entry->number[TYPE], entry->number[SIZE], entry->number[SCALE],
+                              entry->number[SORT_ORDER] == DESCENDING});
         free(name);
         column->nullable = entry->number[NULLABLE] != 0;
         column->store_hint = spell_column(entry->text[FAMILY], entry->text[COLUMN]);

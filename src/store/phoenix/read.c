@@ -59,15 +59,10 @@ static void add_select(struct buf *sql, const struct table *table, struct condit
     sql_add_table(sql, table);
 }
 
-static void add_sortable(struct buf *sql, const struct column *column)
-{
-    buf_add_text(sql, column->store_hint);
-}
-
 static void add_order(struct buf *sql, const struct table *table)
 {
     buf_add_text(sql, " ORDER BY ");
-    sql_add_order(sql, table, add_sortable);
+    sql_add_order(sql, table, phx_add_sortable);
 }
 
 static void add_comparison(struct statement *statement, const struct table *table,

@@ -80,6 +80,7 @@ struct column *phx_add_column(struct table *table, const char *name, struct phx_
              type.size > 0)
         buf_printf(&spelt, "(%" PRId64 ")", type.size);
     buf_add_text(&spelt, element ? " ARRAY" : "");
+    buf_add_text(&spelt, type.descending ? " DESC" : "");
     if (kind == TYPE_TEXT && type.size == PHX_JSON_LENGTH)
         kind = TYPE_JSON;
     if (kind == TYPE_TEXT && type.size == PHX_UUID_LENGTH)
@@ -203,9 +204,14 @@ bool phx_can_hold(const struct column *column, struct str value)
     }
 }
 
-void phx_add_mark(struct buf *sql, UNUSED const struct column *column)
+/* Avatica would shift a date or a time by the server's zone, so those are bound as numbers. */
+void phx_add_mark(struct buf *sql, const struct column *column)
 {
-    buf_add_char(sql, '?');
+    if (is_temporal(column->type))
+        buf_printf(sql, "CAST(? + 0 AS %.*s)", (int)strcspn(column->store_type, " "),
+                   column->store_type);
+    else
+        buf_add_char(sql, '?');
 }
 
 static ProtobufCBinaryData data_of(struct str text)
@@ -225,7 +231,7 @@ static Avatica__Kind encode(Avatica__Value *bound, enum type type, struct str va
                             struct arena *arena)
 {
     if (is_temporal(type))
-        return read_milliseconds(type, value, &bound->number) ? AVATICA__KIND__TIMESTAMP
+        return read_milliseconds(type, value, &bound->number) ? AVATICA__KIND__LONG
                                                               : AVATICA__KIND__NULL;
     switch (type) {
     case TYPE_BOOLEAN:
@@ -267,6 +273,18 @@ void phx_add_value(struct statement *statement, const struct column *column, str
 {
     phx_add_mark(&statement->sql, column);
     phx_bind(statement, column, value);
+}
+
+/* Phoenix turns a descending column round wrongly where one value begins with another. */
+void phx_add_sortable(struct buf *sql, const struct column *column)
+{
+    buf_add_text(sql, column->store_hint);
+    if (!strstr(column->store_type, " DESC"))
+        return;
+    if (column->type == TYPE_TEXT)
+        buf_add_text(sql, " || ''");
+    else if (column->type == TYPE_DECIMAL)
+        buf_add_text(sql, " + 0");
 }
 
 /* A DATE may hold a time of day, which Avatica would drop. */

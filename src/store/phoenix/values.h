@@ -14,6 +14,7 @@ struct phx_type {
     int64_t id;
     int64_t size;
     int64_t scale;
+    bool descending; /* as part of the key */
 };
 
 struct column *phx_add_column(struct table *table, const char *name, struct phx_type type);
@@ -29,6 +30,8 @@ void phx_bind(struct statement *statement, const struct column *column, struct s
 /* Both of the above. */
 void phx_add_value(struct statement *statement, const struct column *column, struct str value);
 
+/* Appends an expression of the column that sorts as its values do. */
+void phx_add_sortable(struct buf *sql, const struct column *column);
 /* Appends the expression that selects the column for phx_add_row. */
 void phx_add_selected(struct buf *sql, const struct column *column);
 /* Adds a cell for each of the table's columns to the harvest's builder. */
