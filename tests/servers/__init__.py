@@ -10,6 +10,8 @@
     producers  Canal and Debezium
     maxwell    a stand-in for Maxwell
     clickhouse ClickHouse, old and current, and its databases
+    phoenix    HBase, Phoenix and the Query Server; phoenix_odd has unusual Query Servers
+    kerberos   a Kerberos realm
     proxy      a TCP proxy that holds, cuts and refuses traffic
     dimserve   the program under test
     client     the HTTP client that talks to it
