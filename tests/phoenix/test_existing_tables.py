@@ -1,0 +1,65 @@
+"""Tables as teams that use Phoenix already have them are read and written unchanged."""
+
+from changes import delete, insert, maxwell, update
+
+
+def test_a_table_of_varchars_in_a_column_family_without_encoded_columns(phoenix, start):
+    table = f"{phoenix.name}.dim_user_info"
+    phoenix.execute(
+        f"CREATE TABLE {table} (id VARCHAR PRIMARY KEY, info.name VARCHAR, info.level VARCHAR,"
+        " info.vip VARCHAR) column_encoded_bytes = 0"
+    )
+    phoenix.execute_many(f"UPSERT INTO {table} VALUES (?, ?, '1', NULL)", [("7", "a"), ("07", "b")])
+    other = phoenix.server.create_database()
+    other.execute(f"CREATE TABLE {other.name}.dim_elsewhere (id VARCHAR PRIMARY KEY)")
+    service = start(phoenix.url)
+
+    seven = {"ID": "7", "NAME": "a", "LEVEL": "1", "VIP": None}
+    assert list(service.row("dim_user_info", id=7).items()) == list(seven.items())
+    assert service.row("DIM_USER_INFO", name="b")["ID"] == "07"
+    assert service.rows("dim_user_info", [7, "007"]) == [seven, None]
+    assert service.get("/dim/dim_elsewhere/1").error_code == "unknown_table"
+
+    events = [update("user_info", id=7, level=2, vip=True, city="北京")]
+    events += [insert("user_info", id=8, name="c"), delete("user_info", id="07")]
+    assert service.apply(events) == (3, 0)
+    assert phoenix.query(f"SELECT id, info.name, info.level, info.vip, city FROM {table}") == [
+        ("7", "a", "2", "true", "北京"),
+        ("8", "c", None, None, None),
+    ]
+    assert service.row("dim_user_info", id=7)["CITY"] == "北京"
+
+
+def test_a_salted_table_with_a_composite_key_and_an_index(phoenix, start):
+    table = f"{phoenix.name}.dim_stock"
+    phoenix.execute(
+        f"CREATE TABLE {table} (shop INTEGER NOT NULL, sku VARCHAR NOT NULL, a.n UNSIGNED_LONG,"
+        " b.state VARCHAR, CONSTRAINT pk PRIMARY KEY (shop, sku DESC)) SALT_BUCKETS = 3"
+    )
+    phoenix.execute(f"CREATE INDEX by_state ON {table} (b.state) INCLUDE (a.n)")
+    keys = [{"SHOP": shop, "SKU": sku} for shop in range(-2, 3) for sku in ("a", "a_b", "ab", "b")]
+    rows = [key | {"N": n, "STATE": "open"} for n, key in enumerate(keys)]
+    phoenix.execute_many(f"UPSERT INTO {table} VALUES (?, ?, ?, ?)", [r.values() for r in rows])
+    service = start(phoenix.url, expose=["*"])
+
+    assert service.get("/tables/dim_stock").json()["key"] == ["SHOP", "SKU"]
+    assert service.get("/tables/by_state").status == 404
+    assert service.get("/dim/dim_stock/-2/a_b").json() == rows[1]
+    assert service.rows("dim_stock", [*keys, {"shop": 9, "sku": "a"}]) == [*rows, None]
+    assert service.row("dim_stock", n=-1) is None
+
+    listed, after = [], {}
+    while len(listed) < len(rows):
+        page = service.row("dim_stock", state="open", _limit=3, **after)
+        listed += page["rows"]
+        after = {"_after": page["next"]}
+    assert (listed, page["next"]) == (rows, None)
+
+    moved = maxwell("update", "stock", {"shop": 2, "sku": "c", "state": "moved"}, {"sku": "b"})
+    assert service.apply([moved, delete("stock", shop=2, sku="a")]) == (2, 0)
+    assert phoenix.query(f"SELECT sku, n FROM {table} WHERE shop = 2 ORDER BY sku") == [
+        ("a_b", 17),
+        ("ab", 18),
+        ("c", 19),
+    ]
+    assert service.row("dim_stock", state="moved")["SKU"] == "c"
