@@ -76,8 +76,11 @@ class Phoenix(Store):
     def can_name_column(self, name):
         return '"' not in name
 
-    def created_name(self, name):
-        return name.upper()
+    def count(self, name):
+        return super().count(name.upper())
+
+    def drop(self, name):
+        super().drop(name.upper())
 
     def relation(self, name):
         return self.database.table(name)

@@ -23,11 +23,12 @@ def test_a_table_of_varchars_in_a_column_family_without_encoded_columns(phoenix,
     events = [update("user_info", id=7, level=2, vip=True, city="北京")]
     events += [insert("user_info", id=8, name="c"), delete("user_info", id="07")]
     assert service.apply(events) == (3, 0)
-    assert phoenix.query(f"SELECT id, info.name, info.level, info.vip, city FROM {table}") == [
+    columns = 'id, info.name, info.level, info.vip, info."city"'
+    assert phoenix.query(f"SELECT {columns} FROM {table}") == [
         ("7", "a", "2", "true", "北京"),
         ("8", "c", None, None, None),
     ]
-    assert service.row("dim_user_info", id=7)["CITY"] == "北京"
+    assert service.row("dim_user_info", id=7)["city"] == "北京"
 
 
 def test_a_salted_table_with_a_composite_key_and_an_index(phoenix, start):

@@ -1,27 +1,23 @@
 """The whole way: Kafka, Phoenix, Redis and a lookup."""
 
 from changes import flat
-from servers import KafkaServer
 
 
-def test_flat_events_create_a_table_and_then_change_a_cached_row(phoenix, redis, cleanup, start):
-    topic = cleanup.enter_context(KafkaServer()).start().create_topic()
+def test_flat_events_create_a_table_and_then_change_a_cached_row(phoenix, redis, topic, start):
     service = start(phoenix.url, redis=redis.url, feeds=[topic.feed("flat")])
     table, key = "DIM_MEMBER_INFO", "dim:dim_member_info:7"
 
     topic.send(flat("insert", table, id="7", name="北京", level="1"))
     topic.wait_until_consumed()
-    assert phoenix.query(f"SELECT id, name, level FROM {phoenix.name}.{table}") == [
-        ("7", "北京", "1")
-    ]
-    assert service.row(table, id=7) == {"ID": "7", "NAME": "北京", "LEVEL": "1"}
+    assert phoenix.query(f"SELECT * FROM {phoenix.name}.{table}") == [("7", "北京", "1")]
+    assert service.row(table, id=7) == {"id": "7", "name": "北京", "level": "1"}
     service.wait_for_tier("memory", table, id=7)
-    assert b'"LEVEL":"1"' in redis.client.get(key)
+    assert b'"level":"1"' in redis.client.get(key)
 
     topic.send(flat("update", table, id="7", level="2"))
     topic.wait_until_consumed()
     assert redis.client.get(key) is None
-    assert service.row(table, id=7) == {"ID": "7", "NAME": "北京", "LEVEL": "2"}
+    assert service.row(table, id=7) == {"id": "7", "name": "北京", "level": "2"}
 
     topic.send(flat("delete", table, id="7"))
     topic.wait_until_consumed()

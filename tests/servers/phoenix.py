@@ -44,6 +44,8 @@ _QUICK = {
     "hbase.procedure.store.wal.use.hsync": False,
     "phoenix.stats.collection.enabled": False,
     "phoenix.index.population.wait.time": 0,
+    "phoenix.schema.change.delay": 20,
+    "phoenix.schema.change.retries": 1500,
     "fs.file.impl": "OneNodeHBase$FilesWithoutModes",
 }
 
