@@ -15,13 +15,15 @@ PARTS = {
     "lookups": "keys a second, latency and CPU, beside the peers",
     "memory": "memory use, growth with the rows, the hit ratio, warming",
     "changes": "from Kafka to PostgreSQL beside the peers, and memory use under a backlog",
+    "clickhouse": "from Kafka to ClickHouse through a crash, beside its client; a report",
+    "phoenix": "a lookup in Phoenix: direct, and through dimserve, cold and cached",
 }
 MODULES = {part: importlib.import_module(f"bench.{part}") for part in PARTS}
 
 
 def describe(part: str) -> str:
     names = textwrap.fill(f"--only {' '.join(MODULES[part].NAMES)}", 70, break_on_hyphens=False)
-    return f"  {part:10}{PARTS[part]}\n{textwrap.indent(names, ' ' * 12)}"
+    return f"  {part:12}{PARTS[part]}\n{textwrap.indent(names, ' ' * 14)}"
 
 
 def positive(text: str) -> int:
@@ -47,7 +49,7 @@ def command_line() -> argparse.ArgumentParser:
     add("parts", nargs="*", metavar="PART", help="what to run (default: all)")
     add("--rounds", type=positive, default=5, metavar="N", help="of each contender (default: 5)")
     add("--seconds", type=positive, default=2, metavar="N", help="of one round (default: 2)")
-    add("--scale", type=fraction, default=1, metavar="F", help="shrink `memory` and `changes`")
+    add("--scale", type=fraction, default=1, metavar="F", help="shrink all parts but `lookups`")
     add("--only", nargs="+", default=[], metavar="NAME", help="run only these contenders")
     add("--binary", type=Path, default=BUILD / "dimserve", metavar="PATH", help="another build")
     add("--chart", type=Path, default=BUILD / "lookups.svg", metavar="PATH", help="the SVG chart")

@@ -7,7 +7,10 @@ import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
 
+from confluent_kafka import TopicPartition
+
 from servers import Background, KafkaServer, Topic
+from servers.waiting import PATIENCE
 
 from . import dataset
 from .options import BenchError
@@ -67,18 +70,26 @@ class Backlog:
                 raise BenchError(f"the table has {found!r} where it should have {right!r}")
 
 
-def _rate(topic: Topic, group: str, total: int) -> float:
+def commit_rate(topic: Topic, group: str, work: Callable[[list[int]], int] = sum) -> float:
+    """Work a second, from the group's next commit until it has no lag.
+
+    `work` says how much lies before these offsets. By default each message counts as one.
+    """
+    partitions = [TopicPartition(topic.name, number) for number in range(topic.partitions)]
     first: tuple[float, int] | None = None
-    done, moved_at = 0, time.perf_counter()
-    while done < total:
-        time.sleep(_POLL_SECONDS)
-        before, done, now = done, sum(topic.committed(group)), time.perf_counter()
-        if done > before:
-            moved_at, first = now, first or (now, done)
-        elif now - moved_at > _STALL_SECONDS:
-            raise BenchError(f"the consumer stalled after {done:,} of {total:,} events")
+    total, done, moved_at = work(topic.ends()), work(topic.committed(group)), time.perf_counter()
+    # One client throughout: a new one for each look would take CPU from what is measured.
+    with topic.server.consumer(group) as client:
+        while done < total:
+            time.sleep(_POLL_SECONDS)
+            offsets = [max(found.offset, 0) for found in client.committed(partitions, PATIENCE)]
+            before, done, now = done, work(offsets), time.perf_counter()
+            if done > before:
+                moved_at, first = now, first or (now, done)
+            elif now - moved_at > _STALL_SECONDS:
+                raise BenchError(f"the consumer stalled after {done:,} of {total:,} changes")
     if not first or first[1] == total:
-        raise BenchError(f"{total:,} events are too few to time; raise --scale")
+        raise BenchError(f"{total:,} changes are too few to time; raise --scale")
     return (total - first[1]) / (moved_at - first[0])
 
 
@@ -88,6 +99,6 @@ def events_a_second(topic: Topic, start_consumer: Callable[[str], object]) -> fl
     The clock and the count run from its first commit, which leaves out starting and joining.
     """
     group = f"bench-{next(_group_numbers)}"
-    watch = Background(_rate, topic, group, sum(topic.ends()))
+    watch = Background(commit_rate, topic, group)
     start_consumer(group)
     return float(watch.join(timeout=None))

@@ -1,4 +1,4 @@
-"""What the measurements of the parts `memory` and `changes` share."""
+"""A measurement beside its target, and what taking one often needs."""
 
 import re
 from dataclasses import dataclass

@@ -17,7 +17,7 @@ class Options:
     only: list[str]  # empty for everything
     binary: Path
     chart: Path
-    scale: float = 1  # of the sizes in the parts `memory` and `changes`
+    scale: float = 1  # of the sizes in all parts but `lookups`
 
     def wants(self, name: str) -> bool:
         return not self.only or name in self.only
