@@ -20,6 +20,23 @@ store_sources = files(
   'store.c',
 )
 store_args = []
+if with_clickhouse
+  store_args += '-DWITH_CLICKHOUSE'
+  store_sources += files(
+    'clickhouse/answer.c',
+    'clickhouse/binary.c',
+    'clickhouse/clickhouse.c',
+    'clickhouse/define.c',
+    'clickhouse/describe.c',
+    'clickhouse/history.c',
+    'clickhouse/matches.c',
+    'clickhouse/read.c',
+    'clickhouse/request.c',
+    'clickhouse/types.c',
+    'clickhouse/values.c',
+    'clickhouse/write.c',
+  )
+endif
 if with_clickhouse or with_phoenix or with_search
   store_uses += libcurl
   store_sources += files('web.c')

@@ -1,0 +1,319 @@
+/* Tables' shapes. ClickHouse's primary key only sorts, so it is a table's key just where the engine
+ * merges the rows that share it; elsewhere it is an index. */
+#include <stdlib.h>
+
+#include "types.h"
+
+enum {
+    RELATION_DATABASE,
+    RELATION_NAME,
+    ENGINE,
+    ENGINE_FULL,
+    SORTING_KEY,
+    CHANGED_AT,
+    RELATION_WIDTH
+};
+enum {
+    COLUMN_DATABASE,
+    COLUMN_TABLE,
+    NAME,
+    TYPE,
+    DEFAULT_KIND,
+    COMMENT,
+    RELEASE,
+    COLUMN_WIDTH
+};
+
+#define COLUMNS_SQL                                                                                \
+    "SELECT database, table, name, type, default_kind, comment, version() FROM system.columns"
+
+static void add_database_is(struct ch_call *call, const struct identifier *schema)
+{
+    if (!*schema->text) {
+        ch_add(call, " WHERE database = currentDatabase()");
+        return;
+    }
+    ch_add(call,
+           schema->quoted ? " WHERE database = (" : " WHERE lowerUTF8(database) = lowerUTF8(");
+    ch_add_string(&call->sql, str_of(schema->text));
+    ch_add(call, ")");
+}
+
+static bool read_relations(struct ch_call *call, const struct identifier *schema,
+                           struct ch_texts *relations)
+{
+    ch_add(call, "SELECT database, name, engine, engine_full, sorting_key,"
+                 " toUInt32(metadata_modification_time) FROM system.tables");
+    add_database_is(call, schema);
+    ch_add(call, " ORDER BY database, name");
+    return ch_select_texts(call, RELATION_WIDTH, relations);
+}
+
+static bool is_versioned_engine(const char *const *relation)
+{
+    return strstr(relation[ENGINE], "ReplacingMergeTree") &&
+           (strstr(relation[ENGINE_FULL], "(" CH_VERSION) ||
+            strstr(relation[ENGINE_FULL], ", " CH_VERSION));
+}
+
+/* Served beside its table, it would show the columns that the table's settings hide. */
+static bool is_current_view(const struct ch_texts *relations, const char *const *view)
+{
+    for (size_t i = 0; strcmp(view[ENGINE], "View") == 0 && i < relations->rows; i++) {
+        const char *const *table = &relations->cells[i * RELATION_WIDTH];
+        size_t len = strlen(table[RELATION_NAME]);
+        if (strncmp(view[RELATION_NAME], table[RELATION_NAME], len) == 0 &&
+            strcmp(view[RELATION_NAME] + len, CH_VIEW_SUFFIX) == 0 && is_versioned_engine(table))
+            return true;
+    }
+    return false;
+}
+
+bool ch_list(struct store *store, struct name_list *names, deadline_t deadline, struct error *error)
+{
+    struct ch_call call = ch_begin(store, deadline, error);
+    struct ch_texts relations;
+    bool ok = read_relations(&call, &(struct identifier){(char[]){""}}, &relations);
+    for (size_t i = 0; ok && i < relations.rows; i++) {
+        const char *const *relation = &relations.cells[i * RELATION_WIDTH];
+        if (!is_current_view(&relations, relation))
+            name_list_add(names, relation[RELATION_NAME]);
+    }
+    return ch_end(&call, ok);
+}
+
+/* An exact match wins. */
+static const char *const *find_relation(const struct ch_texts *relations,
+                                        const struct source *source)
+{
+    const char *const *found = NULL;
+    int best = 0;
+    for (size_t i = 0; i < relations->rows; i++) {
+        const char *const *relation = &relations->cells[i * RELATION_WIDTH];
+        bool exact = strcmp(relation[RELATION_NAME], source->relation.text) == 0;
+        if (!exact &&
+            (source->relation.quoted ||
+             !name_equal_any_case(str_of(relation[RELATION_NAME]), str_of(source->relation.text))))
+            continue;
+        int score = 1 + exact + 2 * (strcmp(relation[RELATION_DATABASE], source->schema.text) == 0);
+        if (score > best) {
+            best = score;
+            found = relation;
+        }
+    }
+    return found;
+}
+
+/* The rows of system.columns for one table, which come together. */
+static struct ch_texts columns_of(const struct ch_texts *columns, const struct table *table)
+{
+    struct ch_texts own = {0};
+    for (size_t i = 0; i < columns->rows; i++) {
+        const char **column = &columns->cells[i * COLUMN_WIDTH];
+        if (strcmp(column[COLUMN_TABLE], table->relation) == 0 &&
+            strcmp(column[COLUMN_DATABASE], table->schema) == 0 && own.rows++ == 0)
+            own.cells = column;
+    }
+    return own;
+}
+
+static const char *const *find_column(const struct ch_texts *columns, const char *name,
+                                      const char *type)
+{
+    for (size_t i = 0; i < columns->rows; i++) {
+        const char *const *column = &columns->cells[i * COLUMN_WIDTH];
+        if (strcmp(column[NAME], name) == 0 && strcmp(column[TYPE], type) == 0)
+            return column;
+    }
+    return NULL;
+}
+
+static bool has_versions(const struct ch_texts *columns)
+{
+    return find_column(columns, CH_VERSION, "UInt64") && find_column(columns, CH_DELETED, "UInt8");
+}
+
+/* The leading terms of a sorting key that are plain columns. True where they are all of it. */
+static bool read_key(const char *at, struct name_list *names)
+{
+    struct buf name = {0};
+    at += *at == '('; /* some releases keep the brackets that it was written with */
+    bool plain = *at != '\0';
+    while (plain && *at) {
+        name.len = 0;
+        if (*at == '`') {
+            at = ch_unquote(at, &name);
+        } else {
+            buf_add(&name, at, strcspn(at, ",() "));
+            at += name.len;
+        }
+        at += str_starts_with(str_of(at), STR(" DESC")) ? strlen(" DESC") : 0;
+        at += strcmp(at, ")") == 0;
+        plain = (*at == ',' || *at == '\0') && names->count < MAX_CONDITIONS;
+        if (plain)
+            name_list_add(names, buf_text(&name));
+        at += strspn(at, ", ");
+    }
+    buf_free(&name);
+    return plain;
+}
+
+static bool is_among(const struct name_list *names, const char *name)
+{
+    for (size_t i = 0; i < names->count; i++)
+        if (strcmp(names->names[i], name) == 0)
+            return true;
+    return false;
+}
+
+static void add_columns(struct table *table, const struct ch_texts *columns, bool final,
+                        bool versioned, const struct name_list *key)
+{
+    for (size_t i = 0; i < columns->rows; i++) {
+        const char *const *column = &columns->cells[i * COLUMN_WIDTH];
+        if (versioned && strcmp(column[NAME], CH_VERSION) == 0 &&
+            str_starts_with(str_of(column[COMMENT]), STR(CH_MARK)))
+            table->identity = xstrdup(column[COMMENT]);
+        if (strcmp(column[DEFAULT_KIND], "EPHEMERAL") == 0 ||
+            (versioned &&
+             (strcmp(column[NAME], CH_VERSION) == 0 || strcmp(column[NAME], CH_DELETED) == 0)))
+            continue;
+        bool defaulted = strcmp(column[DEFAULT_KIND], "DEFAULT") == 0;
+        const char flags[] = {
+            final ? CH_FINAL : '-',
+            versioned ? CH_VERSIONED : '-',
+            is_among(key, column[NAME]) ? CH_SORTED_BY : '-',
+            defaulted ? CH_DEFAULTED : '-',
+            !defaulted && *column[DEFAULT_KIND] ? CH_COMPUTED : '-',
+            '\0',
+        };
+        ch_add_described(table, column[NAME], column[TYPE], column[COMMENT], flags);
+    }
+}
+
+static bool merges_rows(const char *engine)
+{
+    static const char *const words[] = {"Replacing", "Collapsing", "Summing", "Aggregating",
+                                        "Coalescing"};
+    for (size_t i = 0; i < ARRAY_LEN(words); i++)
+        if (strstr(engine, words[i]))
+            return true;
+    return false;
+}
+
+/* NULL for one that was dropped between the two queries. */
+static struct table *build(const char *const *relation, const struct ch_texts *all_columns)
+{
+    struct table *table = table_new(relation[RELATION_DATABASE], relation[RELATION_NAME]);
+    struct ch_texts columns = columns_of(all_columns, table);
+    struct name_list names = {0};
+    bool final = merges_rows(relation[ENGINE]);
+    bool unique = read_key(relation[SORTING_KEY], &names) && final;
+    add_columns(table, &columns, final, is_versioned_engine(relation) && has_versions(&columns),
+                unique ? &names : &(struct name_list){0});
+    if (!table->identity)
+        table->identity = xstrdup(relation[CHANGED_AT]);
+
+    struct column_list leading = {0};
+    for (int at; leading.count < names.count &&
+                 (at = table_find_column(table, str_of(names.names[leading.count]))) >= 0;)
+        leading.at[leading.count++] = (uint16_t)at;
+    if (unique && leading.count == names.count)
+        table->key = leading;
+    else if (leading.count > 0)
+        table_add_index(table, "sorting key", &leading);
+    name_list_free(&names);
+    if (table->column_count > 0)
+        return table;
+    table_unref(table);
+    return NULL;
+}
+
+static bool same_schema(const struct source *a, const struct source *b)
+{
+    return a->schema.quoted == b->schema.quoted && strcmp(a->schema.text, b->schema.text) == 0;
+}
+
+/* Describes the first source and the others of its schema. */
+static bool describe_schema(struct ch_call *call, const struct source *sources, size_t count,
+                            struct table **tables)
+{
+    struct ch_texts relations;
+    if (!read_relations(call, &sources->schema, &relations))
+        return false;
+    const char *const **found = arena_zeroed(&call->arena, count, sizeof *found);
+    ch_add(call, COLUMNS_SQL);
+    add_database_is(call, &sources->schema);
+    ch_add(call, " AND table IN (''");
+    for (size_t i = 0; i < count; i++) {
+        found[i] =
+            same_schema(sources, &sources[i]) ? find_relation(&relations, &sources[i]) : NULL;
+        if (!found[i])
+            continue;
+        ch_add(call, ", ");
+        ch_add_string(&call->sql, str_of(found[i][RELATION_NAME]));
+    }
+    ch_add(call, ")");
+    struct ch_texts columns;
+    if (!ch_select_texts(call, COLUMN_WIDTH, &columns))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        if (found[i])
+            tables[i] = build(found[i], &columns);
+    return true;
+}
+
+bool ch_describe(struct store *store, const struct source *sources, size_t count,
+                 struct table **tables, deadline_t deadline, struct error *error)
+{
+    struct ch_call call = ch_begin(store, deadline, error);
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) {
+        size_t first = 0;
+        while (!same_schema(&sources[first], &sources[i]))
+            first++;
+        ok = first < i || describe_schema(&call, &sources[i], count - i, &tables[i]);
+    }
+    return ch_end(&call, ok);
+}
+
+static bool check_writable(const struct table *table, struct error *error)
+{
+    bool keyed = table->key.count > 0;
+    for (size_t i = 0; i < table->column_count; i++) {
+        const struct column *column = &table->columns[i];
+        struct ch_type type = ch_type_of(column);
+        keyed = keyed && ch_has_flag(column, CH_VERSIONED) &&
+                ch_has_flag(column, CH_SORTED_BY) == column_list_has(&table->key, i);
+        if (!ch_has_flag(column, CH_COMPUTED) && (type.kind == CH_OTHER || type.depth > 0))
+            return fail(error, ERROR_INVALID_VALUE,
+                        "dimserve cannot write %s, whose column %s is %s", table->relation,
+                        column->name, column->store_type);
+    }
+    return keyed ||
+           fail(error, ERROR_INVALID_VALUE,
+                "dimserve cannot write %s: it must be a ReplacingMergeTree(" CH_VERSION
+                ") with " CH_VERSION " UInt64 and " CH_DELETED " UInt8, ordered by plain columns",
+                table->relation);
+}
+
+struct table *ch_describe_for_writing(struct ch_call *call, const struct table *table)
+{
+    if (!check_writable(table, call->error))
+        return NULL;
+    ch_add(call, COLUMNS_SQL " WHERE database = ");
+    ch_add_string(&call->sql, str_of(table->schema));
+    ch_add(call, " AND table = ");
+    ch_add_string(&call->sql, str_of(table->relation));
+    struct ch_texts columns;
+    if (!ch_select_texts(call, COLUMN_WIDTH, &columns))
+        return NULL;
+    if (!has_versions(&columns)) {
+        error_set(call->error, ERROR_FAILED, "%s has just been dropped", table->relation);
+        return NULL;
+    }
+    ch_note_release(call->self, columns.cells[RELEASE]);
+    struct table *now = table_new(table->schema, table->relation);
+    add_columns(now, &columns, true, true, &(struct name_list){0});
+    return now;
+}
