@@ -179,7 +179,13 @@ def test_a_row_evicted_after_a_snapshot_does_not_return_with_it(
     service.evict("dim_user", id=1)
     redis.kill()
     redis.start()
-    wait_until(lambda: name_of(service) != "new" or service.tier("dim_user", id=1) == "redis", "")
+
+    def redis_answers():
+        answer = service.get(ROW)
+        assert answer.json()["name"] == "new"
+        return answer.tier == "redis"
+
+    wait_until(redis_answers, "an answer from Redis")
     assert_new_from_every_tier(service)
     assert_new_from_every_tier(start(redis=redis.url))
 
