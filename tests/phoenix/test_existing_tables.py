@@ -64,3 +64,23 @@ def test_a_salted_table_with_a_composite_key_and_an_index(phoenix, start):
         ("c", 19),
     ]
     assert service.row("dim_stock", state="moved")["SKU"] == "c"
+
+
+def test_a_view_a_name_in_two_families_and_an_index_that_lacks_columns(phoenix, start):
+    table = f"{phoenix.name}.dim_place"
+    phoenix.execute(
+        f"CREATE TABLE {table} (id BIGINT PRIMARY KEY, kind VARCHAR, en.name VARCHAR,"
+        " zh.name VARCHAR)"
+    )
+    phoenix.execute(f"CREATE INDEX by_kind ON {table} (kind)")
+    rows = [(1, "city", "Beijing", "北京"), (2, "river", "Yangtze", "长江")]
+    phoenix.execute_many(f"UPSERT INTO {table} VALUES (?, ?, ?, ?)", rows)
+    view = f"{phoenix.name}.dim_city (size INTEGER)"
+    phoenix.execute(f"CREATE VIEW {view} AS SELECT * FROM {table} WHERE kind = 'city'")
+    service = start(phoenix.url)
+
+    city, river = (dict(zip(["ID", "KIND", "EN.NAME", "ZH.NAME"], r, strict=True)) for r in rows)
+    assert service.row("dim_place", kind="river") == river
+    assert service.rows("dim_place", [{"kind": "city"}, {"kind": "river"}]) == [city, river]
+    assert service.row("dim_place", **{"zh.name": "北京"}) == city
+    assert service.rows("dim_city", [1, 2]) == [city | {"SIZE": None}, None]

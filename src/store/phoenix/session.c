@@ -296,7 +296,9 @@ static bool attempt_many(struct session *session, struct job *job)
     }
     Avatica__BatchExecuted *response =
         call(session, "ExecuteBatch", &request, &avatica__batch_executed__descriptor);
-    return response && (!response->statement_missing || lose(session, "a statement")) &&
+    /* The server never sets this response's flag for a missing statement: it only counts nothing.
+     */
+    return response && (response->n_changed_rows == job->times || lose(session, "a statement")) &&
            commit(session);
 }
 
