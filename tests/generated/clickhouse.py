@@ -83,7 +83,9 @@ class ClickHouse(Store):
         return f"`{escaped}`"
 
     def placeholder(self, column):
-        return f"CAST(%s AS {self.types[column.kind_name]})"
+        type = self.types[column.kind_name]
+        # The old server's CAST reads the text in its own zone, whatever the type's.
+        return "toDateTime(%s, 'UTC')" if type == "DateTime('UTC')" else f"CAST(%s AS {type})"
 
     def fit(self, kind, value):
         return self._FITTED[kind](value) if kind in self._FITTED else value

@@ -202,11 +202,13 @@ static bool same_columns(const struct ch_texts *a, const struct ch_texts *b)
     return a->rows == b->rows;
 }
 
-/* Whether the name belongs to anything but a view such as replace_view makes. */
+/* Whether the name belongs to anything but a view such as replace_view makes. 18.16 keeps its
+ * text with two spaces after FINAL. */
 static bool is_taken(struct ch_call *call, const struct table *view, bool *taken)
 {
-    ch_add(call, "SELECT name FROM system.tables WHERE NOT (engine = 'View' AND endsWith("
-                 "create_table_query, '" VIEW_CONDITION "')) AND database = ");
+    ch_add(call,
+           "SELECT name FROM system.tables WHERE NOT (engine = 'View' AND endsWith("
+           "replaceAll(create_table_query, '  ', ' '), '" VIEW_CONDITION "')) AND database = ");
     ch_add_string(&call->sql, str_of(view->schema));
     ch_add(call, " AND name = ");
     ch_add_string(&call->sql, str_of(view->relation));
