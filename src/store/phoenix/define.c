@@ -13,6 +13,9 @@
 #define NO_SUCH_SCHEMA 722
 #define VARBINARY_INSIDE_KEY 1005
 #define TABLE_EXISTS 1013
+#define SEQUENCE_EXISTS 1200
+#define LONGEST_CREATION (30 * SECOND)
+#define LOCK_POLL (200 * MSEC)
 
 static bool check_table_name(const char *schema, const char *name, struct error *error)
 {
@@ -70,6 +73,45 @@ static void add_definitions(struct buf *sql, const struct new_table *table)
     buf_add_text(sql, "))");
 }
 
+static bool change_lock(struct session *session, const char *verb, const char *schema,
+                        const char *table)
+{
+    struct statement statement = {0};
+    char *name = xasprintf("DIMSERVE_CREATING_%s", table);
+    buf_add_text(&statement.sql, verb);
+    sql_add_relation(&statement.sql,
+                     &(struct table){.schema = *schema ? (char *)schema : NULL, .relation = name});
+    free(name);
+    return define(session, &statement);
+}
+
+/* Phoenix looks for a table before it locks its name, so two that are created at once merge into
+ * one that can never be read. Creating a sequence is atomic, so one serves as the lock. A holder
+ * that takes too long is taken for dead. */
+static bool lock(struct session *session, const char *schema, const char *table)
+{
+    struct wire *wire = &session->wire;
+    struct error before = *wire->error;
+    deadline_t now = clock_now();
+    deadline_t stale_at = now + usec_min(LONGEST_CREATION, (wire->deadline - now) / 2);
+    while (!change_lock(session, "CREATE SEQUENCE ", schema, table)) {
+        if (wire->code != SEQUENCE_EXISTS)
+            return false;
+        *wire->error = before;
+        if (clock_now() >= stale_at)
+            break;
+        usleep(LOCK_POLL);
+    }
+    return true;
+}
+
+static void unlock(struct session *session, const char *schema, const char *table)
+{
+    struct error before = *session->wire.error;
+    change_lock(session, "DROP SEQUENCE IF EXISTS ", schema, table);
+    *session->wire.error = before;
+}
+
 bool phx_create_table(struct store *store, const struct new_table *table, deadline_t deadline,
                       struct error *error)
 {
@@ -79,7 +121,8 @@ bool phx_create_table(struct store *store, const struct new_table *table, deadli
     char *schema = phx_schema_of(session, &table->name);
     char *name = phx_fold(table->name.relation);
     bool ok = check_table_name(schema, name, error) &&
-              check_column_names(table->columns, table->count, error);
+              check_column_names(table->columns, table->count, error) &&
+              lock(session, schema, name);
     if (ok) {
         struct statement statement = {0};
         buf_add_text(&statement.sql, "CREATE TABLE IF NOT EXISTS ");
@@ -87,6 +130,7 @@ bool phx_create_table(struct store *store, const struct new_table *table, deadli
                          &(struct table){.schema = *schema ? schema : NULL, .relation = name});
         add_definitions(&statement.sql, table);
         ok = define(session, &statement);
+        unlock(session, schema, name);
     }
     free(schema);
     free(name);

@@ -131,6 +131,9 @@ static size_t declared(const struct column *column, char after, size_t otherwise
 static bool read_milliseconds(enum type type, struct str value, int64_t *milliseconds)
 {
     char text[sizeof "2024-01-02T03:04:05.123"];
+    /* For a column that was created for timestamps with a zone. */
+    if (type == TYPE_TIMESTAMP && value.len && value.data[value.len - 1] == 'Z')
+        value.len--;
     if (value.len >= sizeof text)
         return false;
     snprintf(text, sizeof text, "%.*s", STR_ARG(value));
