@@ -27,11 +27,9 @@ def by_month(rows: Iterable[Iterable[object]]) -> dict[int, Totals]:
 
 def stored_totals(database: ClickHouseDatabase, table: str, source: str = "") -> dict[int, Totals]:
     """As Records.totals has them. They come from the table's view unless `source` is given."""
-    # On 18.16 a timestamp is kept as text.
-    day = f"toDate(substring(toString({_TIMES[table]}), 1, 10))"
     return by_month(
         database.query(
-            f"SELECT toYYYYMM({day}) AS month, count(), sum(id), toString(sum(amount)) "
+            f"SELECT toYYYYMM({_TIMES[table]}) AS month, count(), sum(id), toString(sum(amount)) "
             f"FROM {source or f'{table}_current'} GROUP BY month"
         )
     )

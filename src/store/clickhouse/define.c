@@ -30,7 +30,9 @@ static const char *native_type(struct column_type type, bool current)
         return current ? "Date32" : "Date";
     case TYPE_TIMESTAMP:
     case TYPE_TIMESTAMP_TZ:
-        return current ? "DateTime64(6, 'UTC')" : NULL;
+        if (current)
+            return "DateTime64(6, 'UTC')";
+        return type.whole_seconds ? "DateTime('UTC')" : NULL;
     default:
         return NULL;
     }

@@ -243,6 +243,8 @@ static bool add_set(struct buf *sql, const struct ch_type *types, size_t width,
 bool ch_add_any_of(struct buf *sql, const struct ch_type *types, size_t width,
                    const struct str *values, size_t count, size_t *next)
 {
+    size_t most_listed = MAX_LISTED_VALUES / width;
+    size_t most_compared = MAX_COMPARISONS / width;
     bool listed = count - *next > 1 && can_list(types, width);
     for (size_t i = 0; listed && i < width; i++) {
         buf_add_text(sql, i ? ", " : "(");
@@ -250,7 +252,7 @@ bool ch_add_any_of(struct buf *sql, const struct ch_type *types, size_t width,
     }
     buf_add_text(sql, listed ? ") IN (" : "(");
     size_t first = sql->len;
-    size_t end = size_min(count, *next + (listed ? MAX_LISTED_VALUES : MAX_COMPARISONS) / width);
+    size_t end = size_min(count, *next + (listed ? most_listed : most_compared));
     for (; *next < end && sql->len - first < CH_QUERY_BYTES; ++*next) {
         size_t start = sql->len;
         buf_add_text(sql, start == first ? "" : listed ? ", " : " OR ");
