@@ -20,7 +20,7 @@ NAMES = ["phoenix-lookups"]
 
 TABLE = "DIM_USER"
 COLUMNS = ["ID", "NAME", "EMAIL", "CITY", "LEVEL", "CREATED"]
-LOOKUPS = 1000  # of each kind in a round
+LOOKUPS = 500  # of each kind in a round
 # They give the JIT compilers time, and are not counted.
 WARMING_ROUNDS = 5
 
@@ -88,18 +88,20 @@ def _measure(stack: ExitStack, options: Options, rows: int, lookups: int) -> dic
     batches = itertools.cycle(dataset.batches(dataset.shuffled_keys(rows), lookups))
 
     def rounds(count: int, what: str) -> dict[str, Timings]:
-        direct, cold, cached = Timings(), Timings(), Timings()
+        direct, cold, shared, cached = (Timings() for _ in range(4))
         for number in range(1, count + 1):
             results.progress(f"phoenix: {what} {number}")
             client.look_up(next(batches), direct)
             service.evict()
             keys = next(batches)
             _through_dimserve(service, "store", keys, cold)
+            _through_dimserve(service, "redis", keys, shared)
             _through_dimserve(service, "memory", keys, cached)
         return {
             "The Query Server, by its JDBC driver": direct,
             "**dimserve**, cold": cold,
-            "**dimserve**, cached": cached,
+            "**dimserve**, cached in Redis": shared,
+            "**dimserve**, cached in memory": cached,
         }
 
     rounds(WARMING_ROUNDS, "warming round")
