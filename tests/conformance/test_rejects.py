@@ -41,6 +41,7 @@ def test_a_reject_is_kept_whole_and_once_until_applied_or_deleted(store, kafka, 
     assert base64.b64decode(garbage["key_base64"]) == key
     assert refused["event"].encode() == topic.messages()[1][1]
     assert "many" in refused["reason"]
+    assert refused["rejected_at"].endswith("Z")
     origin = [refused[name] for name in ("group", "topic", "partition", "offset", "format", "key")]
     assert origin == [topic.group, topic.name, 0, 1, "maxwell", None]
     rest = listed(service, f"?_after={page['next']}")

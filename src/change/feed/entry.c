@@ -184,6 +184,13 @@ void entry_to_values(const struct entry *entry, size_t count, struct arena *aren
     values[ENTRY_KEY] = encode_base64(reject->key, arena);
 }
 
+/* A store with no type for moments gives the time in UTC, without saying so. */
+static const char *keep_moment(struct arena *arena, const char *time)
+{
+    bool bare = *time && time[strlen(time) - 1] != 'Z';
+    return move_text(arena, xasprintf("%s%s", time, bare ? "Z" : "")).data;
+}
+
 bool entry_from_row(const struct table *table, const struct row *row, struct arena *arena,
                     struct entry *entry, struct error *error)
 {
@@ -199,7 +206,7 @@ bool entry_from_row(const struct table *table, const struct row *row, struct are
         .reject.offset = json_integer_value(values[ENTRY_OFFSET]),
         .reject.format = keep_text(arena, text_of(values[ENTRY_FORMAT])),
         .reject.reason = keep_text(arena, text_of(values[ENTRY_REASON])),
-        .reject.rejected_at = keep_text(arena, text_of(values[ENTRY_REJECTED_AT])),
+        .reject.rejected_at = keep_moment(arena, text_of(values[ENTRY_REJECTED_AT])),
         .retrying = json_is_true(values[ENTRY_RETRYING]),
     };
     bool sound = *entry->reject.id && decode_rows(text_of(values[ENTRY_ROWS]), arena, entry) &&
