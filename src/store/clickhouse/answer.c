@@ -7,6 +7,7 @@
 
 #define ROW_DEPTH 3 /* in the document, its "data", and a row */
 #define QUOTED_BYTES 300
+#define DROP_TRIES 5
 
 struct reader {
     ch_take_fn *take;
@@ -158,10 +159,21 @@ static bool collect(void *context, enum ch_token token, struct str text)
     return true;
 }
 
+/* On 18.16 a query of the system tables fails if any table is dropped while it runs. */
+static bool met_a_drop(const struct ch_call *call)
+{
+    return call->self->code == CH_UNKNOWN_TABLE || call->self->code == CH_TABLE_IS_DROPPED;
+}
+
 bool ch_select_texts(struct ch_call *call, size_t width, struct ch_texts *texts)
 {
     struct collection collection = {call};
+    struct str sql = arena_copy(&call->arena, buf_str(&call->sql));
     bool ok = ch_select(call, width, collect, &collection);
+    for (int tries = 1; !ok && tries < DROP_TRIES && met_a_drop(call); tries++) {
+        buf_add_str(&call->sql, sql);
+        ok = ch_select(call, width, collect, &collection);
+    }
     texts->rows = collection.rows;
     texts->cells = (const char **)arena_copy(&call->arena, buf_str(&collection.cells)).data;
     buf_free(&collection.cells);

@@ -104,19 +104,23 @@ static bool add_decimal(const struct ch_type *type, struct str value, struct buf
 static bool seconds_of(const struct ch_type *type, struct str value, int64_t *seconds)
 {
     int year = (int)number_at(value, 0);
-    int last = !type->is_signed ? 2105 : type->scale == 9 ? 2261 : 2299;
+    int last_year = !type->is_signed ? 2105 : type->scale == 9 ? 2261 : 2299;
     if (value.len < DATE_LEN || value.data[4] != '-' || value.data[value.len - 1] == 'C' ||
-        year < (type->is_signed ? 1900 : 1970) || year > last)
+        year < (type->is_signed ? 1900 : 1970) || year > last_year)
         return false;
-    struct tm parts = {
-        .tm_year = year - 1900,
-        .tm_mon = (int)number_at(value, 5) - 1,
-        .tm_mday = (int)number_at(value, 8),
-        .tm_hour = (int)number_at(value, 11),
-        .tm_min = (int)number_at(value, 14),
-        .tm_sec = (int)number_at(value, 17),
-    };
-    *seconds = timegm(&parts);
+    /* timegm is slow and takes a lock, and neighbouring rows mostly share a day. */
+    static _Thread_local struct {
+        char date[DATE_LEN];
+        int64_t midnight;
+    } last;
+    if (memcmp(last.date, value.data, DATE_LEN) != 0) {
+        memcpy(last.date, value.data, DATE_LEN);
+        last.midnight = timegm(&(struct tm){.tm_year = year - 1900,
+                                            .tm_mon = (int)number_at(value, 5) - 1,
+                                            .tm_mday = (int)number_at(value, 8)});
+    }
+    uint64_t minutes = number_at(value, 11) * 60 + number_at(value, 14);
+    *seconds = last.midnight + (int64_t)(minutes * 60 + number_at(value, 17));
     return true;
 }
 

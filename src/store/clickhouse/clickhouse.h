@@ -16,6 +16,7 @@
 enum ch_code {
     CH_UNKNOWN_TABLE = 60,
     CH_UNKNOWN_DATABASE = 81,
+    CH_TABLE_IS_DROPPED = 218,
     CH_TOO_MANY_PARTS = 252,
 };
 
