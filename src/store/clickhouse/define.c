@@ -91,6 +91,14 @@ static bool check_columns(const struct new_column *columns, size_t count, struct
     return true;
 }
 
+static bool has_binary_column(const struct new_table *table)
+{
+    for (size_t i = 0; i < table->count; i++)
+        if (table->columns[i].type.type == TYPE_BINARY)
+            return true;
+    return false;
+}
+
 static void add_create(struct ch_call *call, const struct new_table *table)
 {
     ch_add(call, "CREATE TABLE IF NOT EXISTS ");
@@ -114,6 +122,9 @@ static void add_create(struct ch_call *call, const struct new_table *table)
         ch_add_name(&call->sql, table->columns[table->key->at[i]].name);
     }
     ch_add(call, table->key->count ? ")" : "tuple()");
+    /* A lookup makes room for a whole granule of values, which is slow where they may be large. */
+    if (has_binary_column(table))
+        ch_add(call, " SETTINGS index_granularity = 256");
 }
 
 static bool create(struct ch_call *call, const struct new_table *table)
