@@ -41,7 +41,7 @@ class Phoenix(Store):
     }
     # VARBINARY can only be the last column of a key.
     key_kinds = tuple(kind for kind in types if kind != "binary")
-    tables = 6
+    tables = 4
     empty_is_null = True
     settings: ClassVar = {"deadline": "20s"}
 

@@ -1,4 +1,4 @@
-"""Phoenix ruins a table that two clients create at once, so dimserve takes a lock."""
+"""Tables and columns that another client is creating at the same moment."""
 
 from changes import insert
 
@@ -29,3 +29,21 @@ def test_the_lock_of_a_creator_that_died_is_taken_over(phoenix, start):
     assert service.apply(insert("late", id=1)) == (1, 0)
     assert service.row("dim_late", id=1) == {"id": 1}
     assert locks(phoenix) == []
+
+
+def test_a_described_column_that_phoenix_does_not_know_yet_is_waited_for(
+    phoenix, start, start_proxy
+):
+    table = phoenix.table("DIM_GROWING")
+    phoenix.execute(f"CREATE TABLE {table} (id BIGINT PRIMARY KEY, a BIGINT, late BIGINT)")
+    phoenix.execute(f"UPSERT INTO {table} (id, a) VALUES (1, 1)")
+    proxy = start_proxy(phoenix.server.port)
+    service = start(phoenix.url_at(proxy.port))
+    with proxy.hold_replies(b"ERROR 504") as refused:
+        with proxy.hold_requests(b'"LATE"') as asking:
+            asked = service.get_in_background("/dim/dim_growing?id=1")
+            asking.wait_for_one()
+            phoenix.execute(f"ALTER TABLE {table} DROP COLUMN late")
+        refused.wait_for_one()
+        phoenix.execute(f"ALTER TABLE {table} ADD late BIGINT")
+    assert asked.join().json() == {"ID": 1, "A": 1, "LATE": None}

@@ -7,12 +7,16 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define ATTEMPTS 3
 #define CLOSING_PATIENCE (200 * MSEC)
 /* For a frame. With 0 the server would answer that there are none. */
 #define ALL_ROWS (-2)
 #define CURSOR_OF_LISTS 4
+#define UNDEFINED_COLUMN 504
+#define COLUMN_WAITS 5
+#define FIRST_COLUMN_WAIT (25 * MSEC)
 
 /* What a call is to do, and what came of it. */
 struct job {
@@ -112,11 +116,23 @@ static bool confirm_connection(struct session *session)
     return call(session, "ConnectionSync", &request, &avatica__done__descriptor);
 }
 
+/* A new column shows in SYSTEM.CATALOG a moment before statements can name it. */
+static bool wait_for_column(const struct wire *wire, int *waits)
+{
+    usec_t pause = FIRST_COLUMN_WAIT << *waits;
+    if (wire->code != UNDEFINED_COLUMN || *waits == COLUMN_WAITS ||
+        clock_now() + 2 * pause > wire->deadline)
+        return false;
+    ++*waits;
+    usleep((useconds_t)pause);
+    return true;
+}
+
 static bool run(struct session *session, struct job *job)
 {
     struct error *error = session->wire.error;
     struct error before = *error;
-    for (int attempts = 1;; attempts++) {
+    for (int attempts = 0, waits = 0;;) {
         arena_reset(&session->wire.arena);
         if ((session->usable || open_connection(session)) && confirm_connection(session) &&
             job->attempt(session, job)) {
@@ -125,7 +141,8 @@ static bool run(struct session *session, struct job *job)
         }
         /* It may hold half a batch, or still be at work. */
         session->usable = false;
-        if (!session->wire.forgotten || attempts == ATTEMPTS)
+        if (session->wire.forgotten ? ++attempts == ATTEMPTS
+                                    : !wait_for_column(&session->wire, &waits))
             return false;
     }
 }
