@@ -28,7 +28,7 @@ class Streamer(http.server.ThreadingHTTPServer):
     def ask(self, body):
         if self.after_insert and body.startswith(b"INSERT"):
             return 200, self.after_insert
-        options = f"database={self.database.name}&buffer_size=1024&max_block_size=100"
+        options = f"database={self.database.name}&buffer_size=1024&max_block_size=100&max_threads=1"
         connection = http.client.HTTPConnection(HOST, self.database.server.port)
         try:
             connection.request("POST", f"/?{options}", body)
@@ -67,10 +67,13 @@ def test_rows_that_an_error_follows_are_no_answer(clickhouse, streamer, serve):
     clickhouse.execute(f"INSERT INTO dim_a {rows}", ["x" * 20_000])
     service = serve(database=clickhouse.url_through(streamer))
 
-    response = service.post("/dim/dim_a", list(range(400)))
+    def fails_late():
+        """The server may also meet the error before it has sent anything."""
+        response = service.post("/dim/dim_a", list(range(400)))
+        assert (response.status, response.error_code) == (503, "unavailable")
+        return any(status == 200 and b"Code: 395" in body for status, body in streamer.answers)
 
-    assert (response.status, response.error_code) == (503, "unavailable")
-    assert {status for status, body in streamer.answers if b"Code: 395" in body} == {200}
+    wait_until(fails_late, "an error after a 200")
     for key in (0, 250):
         found = service.lookup("dim_a", id=key)
         assert (found.status, found.tier) == (200, "store")
