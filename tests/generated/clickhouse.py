@@ -124,8 +124,9 @@ class ClickHouse(Store):
         others = f"SELECT * FROM {name} FINAL WHERE NOT ({self._equal(key)})"
         self.database.execute(f"CREATE TABLE kept AS {name}", [])
         self.database.execute(f"INSERT INTO kept {others}", self._bound(key))
-        self.database.execute(f"DROP TABLE {name}", [])
-        self.database.execute(f"RENAME TABLE kept TO {name}", [])
+        self.database.execute(f"TRUNCATE TABLE {name}", [])
+        self.database.execute(f"INSERT INTO {name} SELECT * FROM kept", [])
+        self.database.execute("DROP TABLE kept", [])
 
     def selection(self, table):
         shown = [
