@@ -3,6 +3,7 @@
  * read. */
 #include "feed.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "client.h"
@@ -14,6 +15,8 @@
 /* Well inside max.poll.interval.ms, past which a member loses its partitions. */
 #define MAX_PATIENCE (80 * SECOND)
 #define SLOW_BATCH (10 * SECOND)
+/* Less is decoded sooner than a second thread would pay for its start. */
+#define SHARED_BATCH_BYTES MIB
 
 struct worker {
     struct feed *feed;
@@ -21,7 +24,8 @@ struct worker {
     struct consumer *consumer;
     struct applier *applier;
     struct keeper *keeper;
-    struct arena arena; /* for one attempt at a batch */
+    struct arena arena;        /* for one attempt at a batch */
+    struct arena second_arena; /* for the events that a second thread decodes */
     usec_t patience;
     size_t batch_limit;
     unsigned failures;
@@ -35,19 +39,55 @@ static bool may_write(void *context, struct error *error)
     return consumer_confirm(worker->consumer, error);
 }
 
+/* One thread's part in decoding a batch. */
+struct share {
+    const struct format *format;
+    struct arena *arena;
+    struct outcome *outcomes;
+    size_t count;
+    atomic_size_t *next;
+};
+
 /* A message that is no event gets its verdict here, and one that is gets an event. */
-static void decode(struct worker *worker, struct outcome *outcome)
+static void decode(const struct share *share, struct outcome *outcome)
 {
-    struct event *event = arena_alloc(&worker->arena, sizeof *event);
+    struct event *event = arena_alloc(share->arena, sizeof *event);
     struct error why;
-    if (format_decode(worker->format, outcome->message.value, outcome->message.key, &worker->arena,
+    if (format_decode(share->format, outcome->message.value, outcome->message.key, share->arena,
                       event, &why)) {
         outcome->delivery.event = event;
         return;
     }
     struct str reason = {why.message, strlen(why.message) + 1};
     outcome->delivery.verdict = VERDICT_REJECTED;
-    outcome->delivery.reason = arena_copy(&worker->arena, reason).data;
+    outcome->delivery.reason = arena_copy(share->arena, reason).data;
+}
+
+static void *decode_share(void *context)
+{
+    const struct share *share = context;
+    for (size_t i; (i = (*share->next)++) < share->count;)
+        decode(share, &share->outcomes[i]);
+    return NULL;
+}
+
+static void decode_all(struct worker *worker, struct outcome *outcomes, size_t count)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < count; i++) {
+        outcomes[i] = (struct outcome){.message = consumer_message(worker->consumer, i)};
+        bytes += outcomes[i].message.value.len;
+    }
+    atomic_size_t next = 0;
+    struct share own = {worker->format, &worker->arena, outcomes, count, &next};
+    if (bytes < SHARED_BATCH_BYTES) {
+        decode_share(&own);
+        return;
+    }
+    struct share second = {worker->format, &worker->second_arena, outcomes, count, &next};
+    pthread_t thread = thread_start("decode", decode_share, &second);
+    decode_share(&own);
+    pthread_join(thread, NULL);
 }
 
 static bool deliver(struct worker *worker, struct outcome *outcomes, size_t count,
@@ -74,10 +114,7 @@ static bool apply_batch(struct worker *worker, size_t count, struct error *error
 {
     struct feed *feed = worker->feed;
     struct outcome *outcomes = arena_alloc(&worker->arena, count * sizeof *outcomes);
-    for (size_t i = 0; i < count; i++) {
-        outcomes[i] = (struct outcome){.message = consumer_message(worker->consumer, i)};
-        decode(worker, &outcomes[i]);
-    }
+    decode_all(worker, outcomes, count);
     pthread_rwlock_rdlock(&feed->feeds->order);
     bool ok = may_write(worker, error) && deliver(worker, outcomes, count, error) &&
               keeper_record(worker->keeper, outcomes, count, error);
@@ -88,6 +125,7 @@ static bool apply_batch(struct worker *worker, size_t count, struct error *error
             feed->events[outcomes[i].delivery.verdict]++;
     }
     arena_reset(&worker->arena);
+    arena_reset(&worker->second_arena);
     return ok;
 }
 
@@ -153,6 +191,7 @@ static void *run(void *context)
     consumer_free(worker->consumer);
     applier_free(worker->applier);
     arena_free(&worker->arena);
+    arena_free(&worker->second_arena);
     free(worker);
     return NULL;
 }

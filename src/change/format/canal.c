@@ -35,11 +35,11 @@ static bool decode_labels(struct decoding *decoding, const struct mysql_type *ty
     return true;
 }
 
-static bool apply_type(struct decoding *decoding, struct str declaration, struct field *field)
+static bool apply_type(struct decoding *decoding, const struct mysql_type *declared,
+                       struct field *field)
 {
-    struct mysql_type declared = mysql_type_read(declaration);
-    enum type type = declared.type.type;
-    field->type = declared.type;
+    enum type type = declared->type.type;
+    field->type = declared->type;
     field->type_known = true;
     field->spelling = SPELT_AS_SQL;
     if ((type == TYPE_DATE || type == TYPE_TIMESTAMP) && is_zero_date(field->text))
@@ -48,18 +48,42 @@ static bool apply_type(struct decoding *decoding, struct str declaration, struct
         return true;
     if (type == TYPE_BINARY)
         return decode_bytes(decoding, field);
-    return declared.labels == MYSQL_NO_LABELS || decode_labels(decoding, &declared, field);
+    return declared->labels == MYSQL_NO_LABELS || decode_labels(decoding, declared, field);
 }
 
-static bool read_row(struct decoding *decoding, const struct node *row, const struct node *types,
+/* A message's "mysqlType". Its rows share it, so each type is read once. */
+struct types {
+    struct finder finder;
+    size_t count;
+    struct {
+        const struct node *node;
+        struct mysql_type type;
+    } * last; /* at each place of a row */
+};
+
+/* NULL where the column has none. */
+static const struct mysql_type *type_of(struct types *types, size_t place, struct str name)
+{
+    const struct node *node = finder_find(&types->finder, name);
+    if (!node_is(node, NODE_STRING))
+        return NULL;
+    place = size_min(place, types->count - 1);
+    if (types->last[place].node != node) {
+        types->last[place].node = node;
+        types->last[place].type = mysql_type_read(node->text);
+    }
+    return &types->last[place].type;
+}
+
+static bool read_row(struct decoding *decoding, const struct node *row, struct types *types,
                      struct fields *fields)
 {
     if (!read_fields(decoding, row, "each row", fields))
         return false;
-    struct finder finder = {.list = node_is(types, NODE_OBJECT) ? types : NULL};
+    types->finder.last = NULL;
     for (size_t i = 0; i < fields->count; i++) {
-        const struct node *type = finder_find(&finder, fields->at[i].name);
-        if (node_is(type, NODE_STRING) && !apply_type(decoding, type->text, &fields->at[i]))
+        const struct mysql_type *type = type_of(types, i, fields->at[i].name);
+        if (type && !apply_type(decoding, type, &fields->at[i]))
             return false;
     }
     return true;
@@ -70,12 +94,17 @@ static bool read_changes(struct decoding *decoding, const struct node *message,
 {
     if (rows->kind != NODE_ARRAY)
         return refuse(decoding, "this is no Canal message: its \"data\" is not an array");
-    const struct node *types = node_member(message, "mysqlType");
+    const struct node *declared = node_member(message, "mysqlType");
+    struct types types = {0};
+    if (node_is(declared, NODE_OBJECT)) {
+        types = (struct types){{declared}, size_min(declared->count, MAX_EVENT_COLUMNS)};
+        types.last = arena_zeroed(&decoding->nodes, types.count, sizeof *types.last);
+    }
     const struct node *old = kind == CHANGE_UPSERT ? node_first(node_member(message, "old")) : NULL;
     struct change *change = add_changes(decoding, kind, rows->count);
     for (const struct node *row = rows->first; row; row = row->next, change++) {
-        if (!read_row(decoding, row, types, &change->row) ||
-            (!node_is_nothing(old) && !read_row(decoding, old, types, &change->before)))
+        if (!read_row(decoding, row, &types, &change->row) ||
+            (!node_is_nothing(old) && !read_row(decoding, old, &types, &change->before)))
             return false;
         old = old ? old->next : NULL;
     }
