@@ -162,7 +162,7 @@ static void describe_all(struct buf *out, const struct table *table)
         describe_name(out, table->indexes[i].name);
         describe_positions(out, &table->indexes[i].columns);
     }
-    buf_printf(out, "%d;%zu;", table->logged, table->declared_count);
+    buf_printf(out, "%d;%d;%zu;", table->logged, table->immutable, table->declared_count);
     for (size_t i = 0; i < table->declared_count; i++) {
         describe_name(out, table->declared[i].engine);
         describe_positions(out, &table->declared[i].columns);

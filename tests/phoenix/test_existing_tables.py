@@ -1,6 +1,8 @@
 """Tables as teams that use Phoenix already have them are read and written unchanged."""
 
-from changes import delete, insert, maxwell, update
+import pytest
+
+from changes import delete, insert, maxwell, rejections, update
 
 
 def test_a_table_of_varchars_in_a_column_family_without_encoded_columns(phoenix, start):
@@ -84,3 +86,19 @@ def test_a_view_a_name_in_two_families_and_an_index_that_lacks_columns(phoenix, 
     assert service.rows("dim_place", [{"kind": "city"}, {"kind": "river"}]) == [city, river]
     assert service.row("dim_place", **{"zh.name": "北京"}) == city
     assert service.rows("dim_city", [1, 2]) == [city | {"SIZE": None}, None]
+
+
+@pytest.mark.parametrize("scheme", ["SINGLE_CELL_ARRAY_WITH_OFFSETS", "ONE_CELL_PER_COLUMN"])
+def test_a_table_of_immutable_rows_is_only_read(phoenix, start, scheme):
+    table = f"{phoenix.name}.dim_fixed"
+    phoenix.execute(
+        f"CREATE IMMUTABLE TABLE {table} (id BIGINT PRIMARY KEY, a VARCHAR, b VARCHAR)"
+        f" IMMUTABLE_STORAGE_SCHEME = {scheme}"
+    )
+    phoenix.execute(f"UPSERT INTO {table} VALUES (1, 'a', 'b')")
+    service = start(phoenix.url)
+
+    refusal = service.post_changes(update("fixed", id=1, a=None))
+
+    assert "IMMUTABLE_ROWS" in rejections(refusal, applied=0)[0]
+    assert service.row("dim_fixed", id=1) == {"ID": 1, "A": "a", "B": "b"}

@@ -80,7 +80,8 @@ struct table {
     struct column_list key;      /* in key order; empty where there is none */
     struct table_index *indexes; /* besides the key's */
     size_t index_count;
-    bool logged; /* every change to its rows goes through the store's replication log */
+    bool logged;    /* every change to its rows goes through the store's replication log */
+    bool immutable; /* the store takes it on trust that no row is written twice */
 
     /* From table_finish. */
     char *name;

@@ -22,6 +22,8 @@ enum {
     INDEXED,
     INDEX_STATE,
     SORT_ORDER,
+    IMMUTABLE,
+    STORAGE_SCHEME,
     WRITTEN_AT,
     FIELDS
 };
@@ -29,14 +31,15 @@ enum {
 #define SELECT_FIELDS                                                                              \
     "SELECT TABLE_NAME, COLUMN_NAME, COLUMN_FAMILY, DATA_TYPE, COLUMN_SIZE, DECIMAL_DIGITS,"       \
     " NULLABLE, TABLE_TYPE, DATA_TABLE_NAME, INDEX_STATE, SORT_ORDER,"                             \
-    " CAST(PHOENIX_ROW_TIMESTAMP() AS TIMESTAMP)"
+    " IMMUTABLE_ROWS, IMMUTABLE_STORAGE_SCHEME, CAST(PHOENIX_ROW_TIMESTAMP() AS TIMESTAMP)"
 
 /* Where getColumns has them. */
 static const size_t jdbc_places[COLUMN_FIELDS] = {2, 3, 24, 25, 6, 8, 10};
 #define JDBC_WIDTH 26
 #define DESCENDING 1
+#define SINGLE_CELL_ARRAY 2 /* a storage scheme: each write replaces a whole family */
 
-/* A row of the catalog. NULL is "" and -1. */
+/* A row of the catalog. NULL is "" and -1, and TRUE is 1. */
 struct entry {
     const char *text[FIELDS];
     int64_t number[FIELDS];
@@ -61,7 +64,7 @@ static struct entries read_entries(struct rows rows, const size_t *places, struc
         for (size_t f = 0; f < (places ? COLUMN_FIELDS : FIELDS); f++) {
             const Avatica__Value *value = rows.at[i]->cells[places ? places[f] : f]->scalar;
             bool is_null = !value || value->is_null;
-            entries.at[i].number[f] = is_null ? -1 : value->number;
+            entries.at[i].number[f] = is_null ? -1 : value->truth ? 1 : value->number;
             entries.at[i].text[f] =
                 is_null
                     ? ""
@@ -274,6 +277,8 @@ static bool describe_one(struct session *session, struct listing *listing, struc
     struct table *table =
         table_new(*listing->schema ? listing->schema : NULL, relation->text[RELATION]);
     table->identity = xasprintf("%" PRId64, created_at);
+    table->immutable =
+        relation->number[IMMUTABLE] == 1 || relation->number[STORAGE_SCHEME] == SINGLE_CELL_ARRAY;
     add_columns(table, columns);
     add_indexes(table, listing);
     *described = table;

@@ -226,6 +226,11 @@ bool phx_write(struct store *store, const struct table *table, const struct writ
         [WRITE_MOVE] = move,
         [WRITE_TRUNCATE] = delete_all,
     };
+    if (table->immutable)
+        return fail(error, ERROR_INVALID_VALUE,
+                    "dimserve cannot write %s, which was made with IMMUTABLE_ROWS: Phoenix would "
+                    "lose columns or keep old values in an update",
+                    table->relation);
     struct writer writer = {session_of(store, deadline, error), table};
     for (writer.write = writes; writer.write < writes + count; writer.write++)
         for (size_t row = 0; row < writer.write->row_count; row++)
