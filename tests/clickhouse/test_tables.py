@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from changes import canal, delete, insert, rejections, update
+from changes import canal, delete, insert, maxwell, rejections, update
 
 
 def test_a_plain_merge_tree_is_served_uncached_unless_it_is_given_a_key(clickhouse, serve):
@@ -78,3 +78,24 @@ def test_a_created_table_keeps_values_whole_and_its_view_gains_new_columns(click
     assert service.get("/dim/dim_fee_current?id=1").error_code == "unknown_table"
     far = canal("UPDATE", "fee", [{"id": 1, "day": "9999-12-31"}], types)
     assert "day" in rejections(service.post_changes(far, "canal"), applied=0)[0]
+
+
+def create_by_hand(clickhouse, name, columns, clauses=""):
+    clickhouse.execute(
+        f"CREATE TABLE {name} (id Int32, {columns}, _version UInt64, _deleted UInt8) "
+        f"ENGINE = ReplacingMergeTree(_version) {clauses} ORDER BY id"
+    )
+
+
+def test_a_row_is_deleted_in_its_own_partition(clickhouse, serve):
+    create_by_hand(clickhouse, "dim_stay", "day Date, fee Int32", "PARTITION BY toYYYYMM(day)")
+    service = serve()
+    service.apply([insert("stay", id=key, day="2024-03-05", fee=key) for key in (1, 2, 3)])
+
+    moved = maxwell("update", "stay", {"id": 4}, {"id": 2})
+    service.apply([delete("stay", id=1), moved, delete("stay", id=9)])
+
+    assert service.row("dim_stay", day="2024-03-05")["id"] == 3
+    march = "SELECT id, fee FROM dim_stay FINAL WHERE day = '2024-03-05' AND NOT _deleted"
+    assert sorted(clickhouse.query(march)) == [(3, 3), (4, 2)]
+    assert clickhouse.query("SELECT DISTINCT toString(day) FROM dim_stay") == [("2024-03-05",)]

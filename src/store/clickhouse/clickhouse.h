@@ -97,6 +97,8 @@ bool ch_describe(struct store *store, const struct source *sources, size_t count
 /* The table's columns as they are now, with no key, for the caller to release. Fails where it has
  * gone, and with ERROR_INVALID_VALUE where dimserve does not write such a table. */
 MUST_CHECK struct table *ch_describe_for_writing(struct ch_call *call, const struct table *table);
+/* Whether dimserve created it. */
+bool ch_is_ours(const struct table *table);
 
 /* read.c */
 

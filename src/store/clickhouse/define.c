@@ -279,7 +279,7 @@ static bool settle_view(struct ch_call *call, const struct table *table, const s
 
 bool ch_keep_view(struct ch_call *call, const struct table *table)
 {
-    if (!table->identity || !str_starts_with(str_of(table->identity), STR(CH_MARK)))
+    if (!ch_is_ours(table))
         return true;
     char *name = xasprintf("%s" CH_VIEW_SUFFIX, table->relation);
     bool ok = settle_view(call, table, &(struct table){.schema = table->schema, .relation = name});

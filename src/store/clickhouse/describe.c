@@ -277,6 +277,11 @@ bool ch_describe(struct store *store, const struct source *sources, size_t count
     return ch_end(&call, ok);
 }
 
+bool ch_is_ours(const struct table *table)
+{
+    return table->identity && str_starts_with(str_of(table->identity), STR(CH_MARK));
+}
+
 static bool check_writable(const struct table *table, struct error *error)
 {
     bool keyed = table->key.count > 0;

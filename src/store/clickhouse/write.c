@@ -292,9 +292,24 @@ static bool upsert(struct writing *writing, const struct write *write)
     return ok;
 }
 
+/* In a table that a user made, a row's values may decide its partition, its TTL and whether it is
+ * taken at all. So there the version that deletes it has the same ones. */
+static bool delete_in_place(struct writing *writing, const struct write *write,
+                            const size_t *places)
+{
+    struct str *old = read_rows(writing, write, places);
+    bool ok = old != NULL;
+    for (size_t row = 0; ok && row < write->row_count; row++)
+        ok = old[row].len == 0 ||
+             add_row(writing, &writing->whole, places, values_of(write, row), old[row], true);
+    return ok;
+}
+
 static bool delete_rows(struct writing *writing, const struct write *write)
 {
     const size_t *places = find_places(writing, write, 0, writing->key_width);
+    if (places && !ch_is_ours(writing->table))
+        return delete_in_place(writing, write, places);
     bool ok = places != NULL;
     for (size_t row = 0; ok && row < write->row_count; row++)
         ok = !encode_key(writing, places, values_of(write, row)) ||
@@ -316,7 +331,7 @@ static bool move(struct writing *writing, const struct write *write)
         const struct str *values = values_of(write, row);
         ok = (taken[row].len > 0 ||
               add_row(writing, &writing->whole, to, values, old[row], false)) &&
-             add_row(writing, &writing->whole, from, values, STR(""), true);
+             add_row(writing, &writing->whole, from, values, old[row], true);
     }
     return ok;
 }
@@ -367,7 +382,7 @@ static bool check_ahead(struct writing *writing, const struct write *writes, siz
     bool one_insert = writing->table->column_count == writing->described->column_count;
     for (const struct write *write = writes; write < writes + count; write++)
         one_insert &=
-            write->kind == WRITE_DELETE ||
+            (write->kind == WRITE_DELETE && ch_is_ours(writing->table)) ||
             (write->kind == WRITE_UPSERT && write->column_count == writing->table->column_count);
     for (size_t i = 0; !one_insert && i < count; i++)
         if (!check_values(writing, &writes[i]))
