@@ -1,5 +1,6 @@
 """Tables that dimserve did not create, and the shape of those that it does."""
 
+from datetime import date, timedelta
 from decimal import Decimal
 
 from changes import canal, delete, insert, maxwell, rejections, update
@@ -99,3 +100,25 @@ def test_a_row_is_deleted_in_its_own_partition(clickhouse, serve):
     march = "SELECT id, fee FROM dim_stay FINAL WHERE day = '2024-03-05' AND NOT _deleted"
     assert sorted(clickhouse.query(march)) == [(3, 3), (4, 2)]
     assert clickhouse.query("SELECT DISTINCT toString(day) FROM dim_stay") == [("2024-03-05",)]
+
+
+def test_a_batch_may_span_more_than_a_hundred_partitions(clickhouse, serve):
+    create_by_hand(clickhouse, "dim_stay", "day Date", "PARTITION BY day")
+    days = [str(date(2024, 1, 1) + timedelta(days=n)) for n in range(101)]
+
+    serve().apply([insert("stay", id=n, day=day) for n, day in enumerate(days)])
+
+    assert clickhouse.value("SELECT uniqExact(day) FROM dim_stay") == len(days)
+
+
+def test_a_row_for_which_an_expression_fails_is_rejected_alone(clickhouse, serve):
+    computed = "share Int32 MATERIALIZED intDiv(60, n), bay Int32 MATERIALIZED toInt32(code)"
+    create_by_hand(clickhouse, "dim_car", f"n Int32, code String, {computed}")
+    service = serve()
+    events = [(1, 0, "7"), (2, 4, "7"), (3, 4, "7a")]
+
+    answer = service.post_changes([insert("car", id=i, n=n, code=code) for i, n, code in events])
+
+    assert list(rejections(answer, applied=1)) == [0, 2]
+    row = {"id": 2, "n": 4, "code": "7", "share": 15, "bay": 7}
+    assert service.rows("dim_car", [1, 2, 3]) == [None, row, None]

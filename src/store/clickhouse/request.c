@@ -144,15 +144,38 @@ bool ch_change(struct ch_call *call)
     return false;
 }
 
+/* Whether a table's DEFAULT or MATERIALIZED expression failed for one of the rows. */
+static bool is_about_values(long code)
+{
+    static const long codes[] = {
+        6,   /* CANNOT_PARSE_TEXT */
+        38,  /* CANNOT_PARSE_DATE */
+        41,  /* CANNOT_PARSE_DATETIME */
+        72,  /* CANNOT_PARSE_NUMBER */
+        153, /* ILLEGAL_DIVISION */
+        349, /* CANNOT_INSERT_NULL_IN_ORDINARY_COLUMN */
+        376, /* CANNOT_PARSE_UUID */
+        407, /* DECIMAL_OVERFLOW */
+    };
+    for (size_t i = 0; i < ARRAY_LEN(codes); i++)
+        if (codes[i] == code)
+            return true;
+    return false;
+}
+
 bool ch_insert(struct ch_call *call, struct str statement)
 {
-    /* The rows are a batch already, and would only wait for others to join them. */
-    const char *options = call->self->current ? "&async_insert=0" : "";
+    /* The rows are a batch already, and would only wait for others to join them. One that spans many
+     * partitions would be refused as CH_TOO_MANY_PARTS, however long it waited. */
+    const char *options =
+        call->self->current ? "&async_insert=0&max_partitions_per_insert_block=0" : "";
     for (unsigned failures = 0;;) {
         if (!store_may_write(&call->self->store, call->error))
             return false;
         if (post(call, options, statement, false, &(struct str){0}))
             return true;
+        if (is_about_values(call->self->code))
+            call->error->kind = ERROR_INVALID_VALUE;
         usec_t pause = clock_backoff(&failures);
         if (call->self->code != CH_TOO_MANY_PARTS || clock_now() + 2 * pause >= call->deadline)
             return false;
