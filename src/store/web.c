@@ -265,9 +265,12 @@ static bool judge(struct web *web, CURLcode code, unsigned status, struct error 
     if (web->overflowed)
         return fail(error, ERROR_TOO_LARGE, "the reply from %s is over %zu KiB; ask for less",
                     web->address, web->max_reply_bytes / KIB);
+    const char *detail = *web->detail ? web->detail : curl_easy_strerror(code);
+    if (code == CURLE_SSL_CONNECT_ERROR)
+        return fail(error, kind_of(code), "%s: the handshake failed; does this port speak TLS? %s",
+                    web->address, detail);
     if (code != CURLE_OK)
-        return fail(error, kind_of(code), "%s: %s", web->address,
-                    *web->detail ? web->detail : curl_easy_strerror(code));
+        return fail(error, kind_of(code), "%s: %s", web->address, detail);
     return true;
 }
 
@@ -292,6 +295,16 @@ bool web_call(struct web *web, const struct web_request *request, struct web_rep
     reply->body = (struct str){buf_text(&web->reply), web->reply.len};
     reply->new_connection = connections > 0;
     return judge(web, code, reply->status, error);
+}
+
+bool web_fail_foreign(const struct web *web, const struct web_reply *reply, const char *expected,
+                      struct error *error)
+{
+    if (reply->status >= 502 && reply->status <= 504)
+        return fail(error, ERROR_UNREACHABLE, "%s: a gateway answers HTTP %u", web->address,
+                    reply->status);
+    return fail(error, ERROR_FAILED, "%s does not answer as %s does (HTTP %u)", web->address,
+                expected, reply->status);
 }
 
 const char *web_header(struct web *web, const char *name)

@@ -91,6 +91,22 @@ def test_an_insert_that_an_error_follows_is_not_acknowledged(clickhouse, streame
     assert service.apply(insert("car", id=2)) == (1, 0)
 
 
+def test_a_gateway_without_its_server_is_named(clickhouse, streamer):
+    streamer.ask = lambda _: (502, b"Bad Gateway")
+
+    result = run_dimserve("check", "--database", clickhouse.url_through(streamer))
+
+    assert result.returncode == 1
+    assert "a gateway answers HTTP 502" in result.stdout
+
+
+def test_tls_on_a_plain_port_is_named(clickhouse):
+    result = run_dimserve("check", "--database", f"{clickhouse.url}?tls=true")
+
+    assert result.returncode == 1
+    assert "does this port speak TLS?" in result.stdout
+
+
 def test_a_change_waits_while_the_table_has_too_many_parts(clickhouse, serve):
     def refusals():
         sql = "SELECT sum(value) FROM system.events WHERE event = 'RejectedInserts'"

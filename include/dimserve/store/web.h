@@ -42,6 +42,10 @@ struct web_reply {
  * more on a new one, so it must be safe to repeat. */
 MUST_CHECK bool web_call(struct web *web, const struct web_request *request,
                          struct web_reply *reply, deadline_t deadline, struct error *error);
+/* Sets the error for a reply that is not in the protocol of `expected`, such as "a Phoenix Query
+ * Server", and is false. It is ERROR_UNREACHABLE where a gateway could not reach the server. */
+bool web_fail_foreign(const struct web *web, const struct web_reply *reply, const char *expected,
+                      struct error *error);
 /* A header of the last reply, whatever its letter case, or NULL. Valid until the next call of
  * either function. */
 const char *web_header(struct web *web, const char *name);

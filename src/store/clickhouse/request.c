@@ -81,8 +81,7 @@ static bool fail_refused(struct ch_call *call, const struct web_reply *reply, en
     struct str body = reply->body;
     const char *found = memmem(body.data, body.len, "Code: ", strlen("Code: "));
     if (!found)
-        return fail(call->error, kind, "%s did not answer as ClickHouse's HTTP port does (HTTP %u)",
-                    call->self->store.address, reply->status);
+        return web_fail_foreign(call->self->web, reply, "ClickHouse's HTTP port", call->error);
     call->self->code = strtol(found + strlen("Code: "), NULL, 10);
     for (size_t i = 0; i < ARRAY_LEN(kinds); i++)
         if (kinds[i].code == call->self->code)
@@ -165,8 +164,8 @@ static bool is_about_values(long code)
 
 bool ch_insert(struct ch_call *call, struct str statement)
 {
-    /* The rows are a batch already, and would only wait for others to join them. One that spans many
-     * partitions would be refused as CH_TOO_MANY_PARTS, however long it waited. */
+    /* The rows are a batch already, and would only wait for others to join them. One that spans
+     * many partitions would be refused as CH_TOO_MANY_PARTS, however long it waited. */
     const char *options =
         call->self->current ? "&async_insert=0&max_partitions_per_insert_block=0" : "";
     for (unsigned failures = 0;;) {

@@ -82,14 +82,9 @@ static void *read_response(struct wire *wire, const struct web_reply *reply,
                str_starts_with(str_of(envelope->class_name), STR(RESPONSES))) {
         message = unpack(wire, expected, envelope->message.data, envelope->message.len);
     }
-    if (!message && reply->status >= 502 && reply->status <= 504)
-        error_set(wire->error, ERROR_UNREACHABLE, "%s: a gateway answers HTTP %u",
-                  web_address(wire->web), reply->status);
-    else if (!message)
-        error_set(wire->error, ERROR_FAILED,
-                  "%s does not answer as a Phoenix Query Server with PROTOBUF serialization does "
-                  "(HTTP %u)",
-                  web_address(wire->web), reply->status);
+    if (!message)
+        web_fail_foreign(wire->web, reply, "a Phoenix Query Server with PROTOBUF serialization",
+                         wire->error);
     return message;
 }
 
