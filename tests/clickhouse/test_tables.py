@@ -122,3 +122,16 @@ def test_a_row_for_which_an_expression_fails_is_rejected_alone(clickhouse, serve
     assert list(rejections(answer, applied=1)) == [0, 2]
     row = {"id": 2, "n": 4, "code": "7", "share": 15, "bay": 7}
     assert service.rows("dim_car", [1, 2, 3]) == [None, row, None]
+
+
+def test_the_view_follows_a_column_whose_type_was_altered(clickhouse, serve):
+    service = serve()
+    service.apply(insert("fee", id=1, amount=2))
+    clickhouse.execute("ALTER TABLE dim_fee MODIFY COLUMN amount Nullable(Float64)")
+
+    service.apply(insert("fee", id=2, amount=0.5))
+
+    assert clickhouse.value("SELECT sum(amount) FROM dim_fee_current") == 2.5
+    assert ("amount", "Nullable(Float64)") in [
+        row[:2] for row in clickhouse.query("DESCRIBE TABLE dim_fee_current")
+    ]

@@ -123,9 +123,9 @@ struct ch_history {
     struct ch_history *next;
     char *name;
     char *identity;
-    uint64_t version;       /* the highest seen or used */
-    struct buf parts;       /* 'a', 'b': those that hold none higher */
-    size_t columns_in_view; /* 0 until the view has been checked */
+    uint64_t version; /* the highest seen or used */
+    struct buf parts; /* 'a', 'b': those that hold none higher */
+    struct buf shape; /* the columns' names and types when the view was last checked */
 };
 
 /* The table's history, with a `version` that is past the clock and every row now in the table. */

@@ -32,7 +32,7 @@ struct ch_history *ch_catch_up(struct ch_call *call, const struct table *table)
     if (strcmp(history->identity, table->identity) != 0) {
         free(history->identity);
         history->identity = xstrdup(table->identity);
-        history->columns_in_view = 0;
+        history->shape.len = 0;
         history->parts.len = 0;
     }
     if (history->parts.len > MAX_PARTS_BYTES)
@@ -61,6 +61,7 @@ void ch_free_histories(struct ch_store *self)
         struct ch_history *history = self->histories;
         self->histories = history->next;
         buf_free(&history->parts);
+        buf_free(&history->shape);
         free(history->identity);
         free(history->name);
         free(history);

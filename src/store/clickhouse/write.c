@@ -390,19 +390,32 @@ static bool check_ahead(struct writing *writing, const struct write *writes, siz
     return true;
 }
 
+/* A view casts its columns to the types that they had when it was made. */
+static bool keep_view(struct writing *writing)
+{
+    const struct table *table = writing->table;
+    struct buf *shape = &writing->scratch;
+    shape->len = 0;
+    for (size_t i = 0; i < table->column_count; i++) {
+        ch_add_name(shape, table->columns[i].name);
+        buf_add_text(shape, table->columns[i].store_hint);
+    }
+    if (str_equal(buf_str(shape), buf_str(&writing->history->shape)))
+        return true;
+    if (!ch_keep_view(&writing->call, table))
+        return false;
+    writing->history->shape.len = 0;
+    buf_add_str(&writing->history->shape, buf_str(shape));
+    return true;
+}
+
 static bool prepare(struct writing *writing)
 {
     writing->table = ch_describe_for_writing(&writing->call, writing->described);
     if (!writing->table || !find_columns(writing))
         return false;
     writing->history = ch_catch_up(&writing->call, writing->table);
-    if (!writing->history)
-        return false;
-    if (writing->history->columns_in_view != writing->table->column_count &&
-        !ch_keep_view(&writing->call, writing->table))
-        return false;
-    writing->history->columns_in_view = writing->table->column_count;
-    return true;
+    return writing->history && keep_view(writing);
 }
 
 bool ch_write(struct store *store, const struct table *table, const struct write *writes,
