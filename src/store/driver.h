@@ -1,6 +1,7 @@
 /* What a kind of store provides. store.h and write.h state what each function promises. */
 #pragma once
 
+#include "dimserve/store/index.h"
 #include "dimserve/store/write.h"
 
 /* The first member of each driver's own state. */
@@ -76,6 +77,14 @@ struct driver {
                         struct error *error);
     bool (*write)(struct store *store, const struct table *table, const struct write *writes,
                   size_t count, deadline_t deadline, struct error *error);
+    /* For both, the table shows no such index. This one gets it with no column hidden. */
+    bool (*create_index)(struct store *store, const struct table *table,
+                         const struct column_list *columns, deadline_t deadline,
+                         struct error *error);
+    /* *state is INDEX_ABSENT at first. NULL where none is ever half built. */
+    bool (*index_state)(struct store *store, const struct table *table,
+                        const struct column_list *columns, enum index_state *state,
+                        deadline_t deadline, struct error *error);
 };
 
 extern const struct driver clickhouse_driver;

@@ -2,6 +2,7 @@ store_uses = [model, jansson, libm, libpq, nettle, sqlite, yajl]
 store_sources = files(
   'catalog.c',
   'catalog_read.c',
+  'index.c',
   'postgres/connection.c',
   'postgres/define.c',
   'postgres/describe.c',
@@ -13,6 +14,7 @@ store_sources = files(
   'sql.c',
   'sqlite/define.c',
   'sqlite/describe.c',
+  'sqlite/index.c',
   'sqlite/read.c',
   'sqlite/sqlite.c',
   'sqlite/values.c',

@@ -75,6 +75,15 @@ void sql_add_columns(struct buf *sql, const struct table *table)
     }
 }
 
+void sql_add_names(struct buf *sql, const struct table *table, const struct column_list *columns)
+{
+    for (size_t i = 0; i < columns->count; i++) {
+        buf_add_text(sql, i ? ", " : " (");
+        sql_add_name(sql, table->columns[columns->at[i]].name);
+    }
+    buf_add_char(sql, ')');
+}
+
 void sql_add_relation(struct buf *sql, const struct table *table)
 {
     if (table->schema) {

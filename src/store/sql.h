@@ -14,6 +14,8 @@ void sql_add_name(struct buf *sql, const char *name);
 void sql_add_column(struct buf *sql, const char *name);
 /* t."a", t."b": every visible column. */
 void sql_add_columns(struct buf *sql, const struct table *table);
+/* ("a", "b") */
+void sql_add_names(struct buf *sql, const struct table *table, const struct column_list *columns);
 /* "schema"."relation" */
 void sql_add_relation(struct buf *sql, const struct table *table);
 /* "schema"."relation" AS t */
@@ -30,6 +32,11 @@ typedef void sql_type_fn(struct buf *sql, struct column_type type);
 void sql_add_definition(struct buf *sql, const struct new_column *column, sql_type_fn *add_type);
 /* ("a" type NOT NULL, "b" type, PRIMARY KEY ("a")) */
 void sql_add_definitions(struct buf *sql, const struct new_table *table, sql_type_fn *add_type);
+
+/* What dimserve calls its index on the table's columns in a relation: lower-case ASCII letters,
+ * digits and _. `identity` may be NULL. The caller frees it. */
+char *sql_index_name(const char *relation, const char *identity, const struct table *table,
+                     const struct column_list *columns);
 
 /* Where a column of the key is among the write's; for WRITE_MOVE, where its old value is. */
 size_t sql_place_of(const struct write *write, uint16_t column);

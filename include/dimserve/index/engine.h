@@ -4,6 +4,7 @@
 #pragma once
 
 #include "dimserve/model/key.h"
+#include "dimserve/store/index.h"
 
 struct engine;
 
@@ -17,12 +18,6 @@ void engine_free(struct engine *engine);
 const char *engine_kind(const struct engine *engine);
 /* Where it is, for logs: no password. */
 const char *engine_address(const struct engine *engine);
-
-enum index_state {
-    INDEX_ABSENT,   /* never prepared, or prepared for other columns or another relation */
-    INDEX_BUILDING, /* takes entries, but may lack some */
-    INDEX_READY,
-};
 
 /* Kept in the engine, beside the entries, so that the two are lost together. */
 struct index_note {

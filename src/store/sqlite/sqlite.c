@@ -254,4 +254,5 @@ const struct driver sqlite_driver = {
     .create_table = lite_create_table,
     .add_columns = lite_add_columns,
     .write = lite_write,
+    .create_index = lite_create_index,
 };

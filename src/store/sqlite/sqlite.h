@@ -61,3 +61,5 @@ bool lite_add_columns(struct store *store, const struct table *table,
                       struct error *error);
 bool lite_write(struct store *store, const struct table *table, const struct write *writes,
                 size_t count, deadline_t deadline, struct error *error);
+bool lite_create_index(struct store *store, const struct table *table,
+                       const struct column_list *columns, deadline_t deadline, struct error *error);
