@@ -1,4 +1,4 @@
-store_uses = [model, jansson, libm, libpq, nettle, sqlite, yajl]
+store_uses = [model, jansson, libm, libpq, nettle, sqlite, xxhash, yajl]
 store_sources = files(
   'catalog.c',
   'catalog_read.c',
@@ -6,6 +6,7 @@ store_sources = files(
   'postgres/connection.c',
   'postgres/define.c',
   'postgres/describe.c',
+  'postgres/index.c',
   'postgres/postgres.c',
   'postgres/read.c',
   'postgres/session.c',
@@ -31,6 +32,7 @@ if with_clickhouse
     'clickhouse/define.c',
     'clickhouse/describe.c',
     'clickhouse/history.c',
+    'clickhouse/index.c',
     'clickhouse/matches.c',
     'clickhouse/read.c',
     'clickhouse/request.c',
@@ -54,6 +56,7 @@ if with_phoenix
   store_sources += files(
     'phoenix/define.c',
     'phoenix/describe.c',
+    'phoenix/index.c',
     'phoenix/phoenix.c',
     'phoenix/read.c',
     'phoenix/session.c',

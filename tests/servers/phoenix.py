@@ -142,6 +142,12 @@ class HBaseServer(_PhoenixProgram):
             with refusal:
                 raise PhoenixError(f"{refusal.read().decode()}\nin: {sql}") from None
 
+    def rows_read(self, table):
+        """How many rows of SCHEMA.TABLE have been looked at so far, matching or not."""
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://{HOST}:{self.port}/rows-read?{table}", None, PATIENCE) as reply:
+            return json.load(reply)
+
 
 class QueryServer(_PhoenixProgram):
     """Speaks protobuf, its default. `settings` add to its hbase-site.xml."""

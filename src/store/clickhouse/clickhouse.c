@@ -52,4 +52,6 @@ const struct driver clickhouse_driver = {
     .create_table = ch_create_table,
     .add_columns = ch_add_columns,
     .write = ch_write,
+    .create_index = ch_create_index,
+    .index_state = ch_index_state,
 };

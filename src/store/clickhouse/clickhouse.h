@@ -18,6 +18,7 @@ enum ch_code {
     CH_UNKNOWN_DATABASE = 81,
     CH_TABLE_IS_DROPPED = 218,
     CH_TOO_MANY_PARTS = 252,
+    CH_ACCESS_DENIED = 497,
 };
 
 struct ch_store {
@@ -97,6 +98,8 @@ bool ch_describe(struct store *store, const struct source *sources, size_t count
 /* The table's columns as they are now, with no key, for the caller to release. Fails where it has
  * gone, and with ERROR_INVALID_VALUE where dimserve does not write such a table. */
 MUST_CHECK struct table *ch_describe_for_writing(struct ch_call *call, const struct table *table);
+/* The leading terms of a sorting key that are plain columns. True where they are all of it. */
+bool ch_read_key(const char *at, struct name_list *names);
 /* Whether dimserve created it. */
 bool ch_is_ours(const struct table *table);
 
@@ -136,3 +139,13 @@ void ch_free_histories(struct ch_store *self);
 
 bool ch_write(struct store *store, const struct table *table, const struct write *writes,
               size_t count, deadline_t deadline, struct error *error);
+
+/* index.c */
+
+/* Adds the skipping indexes that lookups can use to each table that is not NULL. */
+MUST_CHECK bool ch_add_indexes(struct ch_call *call, struct table *const *tables, size_t count);
+bool ch_create_index(struct store *store, const struct table *table,
+                     const struct column_list *columns, deadline_t deadline, struct error *error);
+bool ch_index_state(struct store *store, const struct table *table,
+                    const struct column_list *columns, enum index_state *state, deadline_t deadline,
+                    struct error *error);

@@ -133,8 +133,7 @@ static bool has_versions(const struct ch_texts *columns)
     return find_column(columns, CH_VERSION, "UInt64") && find_column(columns, CH_DELETED, "UInt8");
 }
 
-/* The leading terms of a sorting key that are plain columns. True where they are all of it. */
-static bool read_key(const char *at, struct name_list *names)
+bool ch_read_key(const char *at, struct name_list *names)
 {
     struct buf name = {0};
     at += *at == '('; /* some releases keep the brackets that it was written with */
@@ -208,7 +207,7 @@ static struct table *build(const char *const *relation, const struct ch_texts *a
     struct ch_texts columns = columns_of(all_columns, table);
     struct name_list names = {0};
     bool final = merges_rows(relation[ENGINE]);
-    bool unique = read_key(relation[SORTING_KEY], &names) && final;
+    bool unique = ch_read_key(relation[SORTING_KEY], &names) && final;
     add_columns(table, &columns, final, is_versioned_engine(relation) && has_versions(&columns),
                 unique ? &names : &(struct name_list){0});
     if (!table->identity)
@@ -260,6 +259,8 @@ static bool describe_schema(struct ch_call *call, const struct source *sources, 
     for (size_t i = 0; i < count; i++)
         if (found[i])
             tables[i] = build(found[i], &columns);
+    if (columns.rows > 0)
+        ch_note_release(call->self, columns.cells[RELEASE]);
     return true;
 }
 
@@ -274,7 +275,7 @@ bool ch_describe(struct store *store, const struct source *sources, size_t count
             first++;
         ok = first < i || describe_schema(&call, &sources[i], count - i, &tables[i]);
     }
-    return ch_end(&call, ok);
+    return ch_end(&call, ok && ch_add_indexes(&call, tables, count));
 }
 
 bool ch_is_ours(const struct table *table)

@@ -41,8 +41,7 @@ static bool check_column_names(const struct new_column *columns, size_t count, s
     return true;
 }
 
-/* Frees the statement. */
-static bool define(struct session *session, struct statement *statement)
+bool phx_define(struct session *session, struct statement *statement)
 {
     struct wire *wire = &session->wire;
     bool ok;
@@ -82,7 +81,7 @@ static bool change_lock(struct session *session, const char *verb, const char *s
     sql_add_relation(&statement.sql,
                      &(struct table){.schema = *schema ? (char *)schema : NULL, .relation = name});
     free(name);
-    return define(session, &statement);
+    return phx_define(session, &statement);
 }
 
 /* Phoenix looks for a table before it locks its name, so two that are created at once merge into
@@ -129,7 +128,7 @@ bool phx_create_table(struct store *store, const struct new_table *table, deadli
         sql_add_relation(&statement.sql,
                          &(struct table){.schema = *schema ? schema : NULL, .relation = name});
         add_definitions(&statement.sql, table);
-        ok = define(session, &statement);
+        ok = phx_define(session, &statement);
         unlock(session, schema, name);
     }
     free(schema);
@@ -160,7 +159,7 @@ static bool add_together(struct session *session, const struct table *table,
         buf_add_str(&statement.sql, last_family(table));
         sql_add_definition(&statement.sql, &columns[i], phx_add_type);
     }
-    return define(session, &statement);
+    return phx_define(session, &statement);
 }
 
 /* An ALTER TABLE takes seconds, and adds none of its columns if any is there. IF NOT EXISTS would

@@ -81,4 +81,6 @@ const struct driver phoenix_driver = {
     .create_table = phx_create_table,
     .add_columns = phx_add_columns,
     .write = phx_write,
+    .create_index = phx_create_index,
+    .index_state = phx_index_state,
 };

@@ -10,6 +10,8 @@
 char *phx_fold(struct identifier identifier);
 /* The same for a source's schema, which is the URL's where it names none. */
 char *phx_schema_of(const struct session *session, const struct source *source);
+/* Runs a statement that changes the catalog, and frees it. A name that is taken is no failure. */
+bool phx_define(struct session *session, struct statement *statement);
 
 bool phx_list(struct store *store, struct name_list *names, deadline_t deadline,
               struct error *error);
@@ -26,3 +28,8 @@ bool phx_add_columns(struct store *store, const struct table *table,
                      struct error *error);
 bool phx_write(struct store *store, const struct table *table, const struct write *writes,
                size_t count, deadline_t deadline, struct error *error);
+bool phx_create_index(struct store *store, const struct table *table,
+                      const struct column_list *columns, deadline_t deadline, struct error *error);
+bool phx_index_state(struct store *store, const struct table *table,
+                     const struct column_list *columns, enum index_state *state,
+                     deadline_t deadline, struct error *error);

@@ -46,4 +46,6 @@ const struct driver postgres_driver = {
     .create_table = pg_create_table,
     .add_columns = pg_add_columns,
     .write = pg_write,
+    .create_index = pg_create_index,
+    .index_state = pg_index_state,
 };

@@ -37,3 +37,8 @@ bool pg_add_columns(struct store *store, const struct table *table,
                     struct error *error);
 bool pg_write(struct store *store, const struct table *table, const struct write *writes,
               size_t count, deadline_t deadline, struct error *error);
+bool pg_create_index(struct store *store, const struct table *table,
+                     const struct column_list *columns, deadline_t deadline, struct error *error);
+bool pg_index_state(struct store *store, const struct table *table,
+                    const struct column_list *columns, enum index_state *state, deadline_t deadline,
+                    struct error *error);

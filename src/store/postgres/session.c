@@ -285,6 +285,18 @@ bool pg_run_script(struct pg_session *session, const char *sql, deadline_t deadl
     return ok;
 }
 
+/* The first probe may only find out that the session is our own. The second then gives it our time
+ * limit in place of the role's. */
+bool pg_run_alone(struct pg_session *session, const char *sql, deadline_t deadline,
+                  struct error *error)
+{
+    struct pg_statement probe = {.sql = "SELECT 1"};
+    for (int i = 0; i < 2; i++)
+        if (!pg_run(session, &probe, deadline, error))
+            return false;
+    return run_simply(&(struct trip){session, &probe, deadline, error, .writes = true}, sql);
+}
+
 static bool queue(PGconn *conn, const struct pg_statement *statements, size_t count)
 {
     for (size_t i = 0; i < count; i++)

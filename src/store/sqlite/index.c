@@ -4,9 +4,23 @@
 #include "../sql.h"
 #include "sqlite.h"
 
+/* read.c compares these through a function, which no index serves. */
+static bool check_indexable(const struct table *table, const struct column_list *columns,
+                            struct error *error)
+{
+    const struct column *first = &table->columns[columns->at[0]];
+    return (first->type != TYPE_BOOLEAN && first->type != TYPE_JSON) ||
+           fail(error, ERROR_INVALID_VALUE,
+                "no SQLite index can serve lookups by %s of %s, which is %s; put another column "
+                "first",
+                first->name, table->relation, first->store_type);
+}
+
 bool lite_create_index(struct store *store, const struct table *table,
                        const struct column_list *columns, deadline_t deadline, struct error *error)
 {
+    if (!check_indexable(table, columns, error))
+        return false;
     struct lite_store *self = lite_begin_writing(store, deadline, error);
     if (!self)
         return false;

@@ -32,6 +32,9 @@ MUST_CHECK bool pg_run(struct pg_session *session, const struct pg_statement *st
 /* Several statements without values, as one transaction. */
 MUST_CHECK bool pg_run_script(struct pg_session *session, const char *sql, deadline_t deadline,
                               struct error *error);
+/* One statement without values that cannot be part of a transaction. It fails as the next does. */
+MUST_CHECK bool pg_run_alone(struct pg_session *session, const char *sql, deadline_t deadline,
+                             struct error *error);
 /* Statements that write, as one transaction in two round trips. Their rows are ignored. Fails with
  * ERROR_INVALID_VALUE where PostgreSQL will never take their values or names. */
 MUST_CHECK bool pg_run_writes(struct pg_session *session, const struct pg_statement *statements,

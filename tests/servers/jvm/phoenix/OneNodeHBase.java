@@ -29,8 +29,9 @@ public class OneNodeHBase {
             MiniZooKeeperCluster zooKeeper = new MiniZooKeeperCluster(settings);
             zooKeeper.addClientPort(settings.getInt("hbase.zookeeper.property.clientPort", 0));
             zooKeeper.startup(new File("zookeeper"));
-            new LocalHBaseCluster(settings, 1, 1).startup();
-            SqlDoor.open(Integer.parseInt(arguments[0]));
+            LocalHBaseCluster cluster = new LocalHBaseCluster(settings, 1, 1);
+            cluster.startup();
+            SqlDoor.open(Integer.parseInt(arguments[0]), cluster.getRegionServer(0));
         } catch (Throwable error) {
             // HBase's threads would keep the process alive.
             error.printStackTrace();

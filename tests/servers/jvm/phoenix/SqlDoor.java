@@ -17,6 +17,8 @@ import java.sql.Timestamp;
 import java.time.Instant;
 import java.util.HexFormat;
 import java.util.concurrent.Executors;
+import org.apache.hadoop.hbase.TableName;
+import org.apache.hadoop.hbase.regionserver.HRegionServer;
 import org.apache.phoenix.schema.types.PDataType;
 
 /**
@@ -30,13 +32,24 @@ import org.apache.phoenix.schema.types.PDataType;
 public class SqlDoor {
     private static final String URL = "jdbc:phoenix";
 
-    static void open(int port) throws IOException, SQLException {
+    static void open(int port, HRegionServer regions) throws IOException, SQLException {
         // The first connection creates the SYSTEM tables.
         DriverManager.getConnection(URL).close();
         HttpServer server = HttpServer.create(new InetSocketAddress("127.0.0.1", port), 0);
         server.createContext("/", SqlDoor::answer);
+        server.createContext("/rows-read", exchange -> tellRowsRead(exchange, regions));
         server.setExecutor(Executors.newCachedThreadPool());
         server.start();
+    }
+
+    /** How many rows HBase has looked at in the table that the query names. */
+    private static void tellRowsRead(HttpExchange exchange, HRegionServer regions) throws IOException {
+        long rows = regions.getRegions(TableName.valueOf(exchange.getRequestURI().getQuery())).stream()
+                .mapToLong(region -> region.getReadRequestsCount() + region.getFilteredReadRequestsCount())
+                .sum();
+        exchange.sendResponseHeaders(200, 0);
+        exchange.getResponseBody().write(Long.toString(rows).getBytes(StandardCharsets.UTF_8));
+        exchange.close();
     }
 
     private static void answer(HttpExchange exchange) throws IOException {
