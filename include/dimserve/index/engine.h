@@ -27,6 +27,7 @@ struct index_note {
 
 MUST_CHECK bool engine_read_note(struct engine *engine, struct index_note *note,
                                  deadline_t deadline, struct error *error);
+/* Makes all earlier puts visible first. Fails where the index is absent. */
 MUST_CHECK bool engine_write_note(struct engine *engine, const struct index_note *note,
                                   deadline_t deadline, struct error *error);
 /* Makes an absent index ready to take entries, empty and INDEX_BUILDING; leaves any other as it is.
@@ -60,7 +61,8 @@ struct search {
 #define MAX_SEARCH_KEYS 2000
 
 /* All in as few round trips as the engine allows. An index that is missing, or a partial result, is
- * a failure and never an empty outcome. With no conditions, a search lists every entry's key. */
+ * a failure and never an empty outcome; so is one that is not INDEX_READY, if there are conditions.
+ * With none, a search lists every entry's key. */
 MUST_CHECK bool engine_search(struct engine *engine, struct search *searches, size_t count,
                               struct arena *arena, deadline_t deadline, struct error *error);
 

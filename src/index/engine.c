@@ -1,1 +1,0 @@
-#include "dimserve/index/engine.h"
