@@ -1,0 +1,44 @@
+"""The search engine of a run. DIMSERVE_TEST_ENGINE chooses it, and the suites set that.
+
+def test_something(engine, start_service):
+    index = engine.new_index()      # servers/search.py says what an index offers
+    start_service(tables=[{"name": "t", "indexes": [{"columns": ["a"], "engine": index.url}]}])
+"""
+
+import os
+
+import pytest
+
+from servers.opensearch import ElasticsearchServer, OpenSearchServer
+from servers.solr import SolrCloudServer, SolrServer
+
+_SERVERS = {
+    "opensearch": OpenSearchServer,
+    "elasticsearch": ElasticsearchServer,
+    "solr": SolrServer,
+    "solrcloud": SolrCloudServer,
+}
+
+
+class Engine:
+    def __init__(self, server):
+        self.server = server
+        self.kind = server.scheme
+
+    def new_index(self):
+        """A name that nothing has used. Nothing is created."""
+        return self.server.new_index()
+
+
+@pytest.fixture(scope="session")
+def engine_server():
+    with _SERVERS[os.environ.get("DIMSERVE_TEST_ENGINE", "opensearch")]() as server:
+        yield server
+
+
+@pytest.fixture
+def engine(engine_server):
+    """A test may pause or stop `.server`, but a start takes seconds: prefer `start_proxy`."""
+    if not engine_server.running:
+        engine_server.start()
+    return Engine(engine_server)
