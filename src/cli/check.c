@@ -1,13 +1,12 @@
 /* dimserve check. It goes on after a failure, so that one run names all there is to fix. */
 #include <stdio.h>
 
+#include "check_indexes.h"
 #include "commands.h"
 #include "dimserve/change/feeds.h"
 #include "dimserve/change/follow.h"
 #include "dimserve/lookup/service.h"
 #include "dimserve/store/store.h"
-
-#define PATIENCE (3 * SECOND)
 
 struct check {
     const struct settings *settings;
@@ -62,8 +61,8 @@ static void try_reading(struct check *check, struct store *store, const struct t
     struct row *row = NULL;
     size_t count = 0;
     struct error error;
-    if (store_scan(store, table, &(struct scan){.limit = 0}, &row, &count, clock_now() + PATIENCE,
-                   &error))
+    if (store_scan(store, table, &(struct scan){.limit = 0}, &row, &count,
+                   clock_now() + CHECK_PATIENCE, &error))
         return;
     error_set(&error, error.kind, "%s cannot be read: %s", table->name, error.message);
     report_failure(check, error.message);
@@ -73,10 +72,11 @@ static void check_tables(struct check *check, struct store *store, size_t index)
 {
     size_t served = 0;
     for (size_t i = 0; i < tableset_count(check->tables); i++) {
-        const struct table *table = tableset_at(check->tables, i);
+        struct table *table = tableset_at(check->tables, i);
         if (table->store != index)
             continue;
         print_table(table);
+        check->failures += check_declared_indexes(store, table);
         try_reading(check, store, table);
         served++;
     }
@@ -123,9 +123,11 @@ static void check_redis(struct check *check)
     if (!service_check_redis(check->settings, &advice, &error)) {
         report_failure(check, error.message);
         printf("  See that it is there and answers, or correct the redis setting.\n");
-    } else if (advice.kind != ERROR_NONE) {
-        printf("  note: %s\n", advice.message);
+        return;
     }
+    if (advice.kind != ERROR_NONE)
+        printf("  note: %s\n", advice.message);
+    check_suggest_indexes(check->settings, check->tables);
 }
 
 static void check_follow(struct check *check)

@@ -1,5 +1,6 @@
 cli_sources = files(
   'check.c',
+  'check_indexes.c',
   'demo.c',
   'demo_tables.c',
   'load.c',

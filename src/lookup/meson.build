@@ -11,6 +11,7 @@ lookup_sources = files(
   'pool.c',
   'question.c',
   'queue.c',
+  'scans.c',
   'service.c',
   'service_status.c',
   'slot.c',

@@ -26,6 +26,7 @@ struct service {
     struct ticker *keeper;   /* NULL without Redis */
     struct chores *chores;
     struct following *following;
+    struct scans *scans;
     struct seat *seats;
     atomic_int warmings;
     atomic_bool stopping;

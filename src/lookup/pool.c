@@ -23,6 +23,7 @@ struct worker {
 
 struct pool {
     struct catalog *catalog;
+    struct scans *scans;
     size_t store;
     usec_t deadline;
     struct queue *queue;
@@ -136,11 +137,21 @@ static void scan(struct worker *worker, struct job *job)
     queue_answer(worker->pool->queue, &worker->turn, 0, 1, NULL, ok ? NULL : &error);
 }
 
+static void note_scan(struct pool *pool, const struct turn *turn)
+{
+    const struct read *read = turn->reads[0];
+    struct conditions where = read->job->scan ? read->job->scan->where : read->where;
+    if (where.count > 0 && !conditions_indexed(turn->table, where))
+        scans_note(pool->scans, turn->table, where);
+}
+
 static void *work(void *context)
 {
     struct worker *worker = context;
     struct turn *turn = &worker->turn;
     while (queue_begin_turn(worker->pool->queue, turn)) {
+        if (turn->count)
+            note_scan(worker->pool, turn);
         if (turn->count && turn->reads[0]->job->scan)
             scan(worker, turn->reads[0]->job);
         else if (turn->count)
@@ -155,10 +166,12 @@ static void review(void *queue)
     queue_review(queue);
 }
 
-struct pool *pool_new(const struct settings *settings, struct catalog *catalog, size_t store)
+struct pool *pool_new(const struct settings *settings, struct catalog *catalog, struct scans *scans,
+                      size_t store)
 {
     struct pool *pool = xcalloc(1, sizeof *pool);
     pool->catalog = catalog;
+    pool->scans = scans;
     pool->store = store;
     pool->deadline = settings->deadline;
     pool->queue = queue_new(settings->deadline);

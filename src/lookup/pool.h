@@ -4,10 +4,12 @@
  * There is no timer: reads gather only while the workers are busy. */
 #pragma once
 
+#include "dimserve/lookup/scans.h"
 #include "dimserve/store/catalog.h"
 #include "job.h"
 
-struct pool *pool_new(const struct settings *settings, struct catalog *catalog, size_t store);
+struct pool *pool_new(const struct settings *settings, struct catalog *catalog, struct scans *scans,
+                      size_t store);
 /* With no job outstanding. */
 void pool_free(struct pool *pool);
 

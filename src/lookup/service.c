@@ -3,6 +3,7 @@
 #include "chores.h"
 #include "dimserve/base/log.h"
 #include "dimserve/base/ticker.h"
+#include "dimserve/lookup/scans.h"
 #include "parts.h"
 #include "pool.h"
 
@@ -32,6 +33,7 @@ static void keep_redis(void *context)
     evictor_repay(service->evictor);
     if (service->settings->follow)
         following_listen(service);
+    scans_publish(service->scans);
 }
 
 static bool start_redis(struct service *service, struct error *error)
@@ -55,6 +57,7 @@ struct service *service_start(const struct settings *settings, struct error *err
     service->chores = chores_new();
     service->seats = xcalloc_aligned(seat_count(settings), sizeof *service->seats);
     service->following = following_new(settings);
+    service->scans = scans_new(settings);
     service->catalog = catalog_new(settings, error);
     if (!service->catalog || !catalog_load(service->catalog, error) ||
         !start_redis(service, error)) {
@@ -63,7 +66,7 @@ struct service *service_start(const struct settings *settings, struct error *err
     }
     service->pools = xcalloc(settings->store_count, sizeof(struct pool *));
     for (size_t i = 0; i < settings->store_count; i++)
-        service->pools[i] = pool_new(settings, service->catalog, i);
+        service->pools[i] = pool_new(settings, service->catalog, service->scans, i);
     catalog_watch(service->catalog, evict_store, service);
     return service;
 }
@@ -86,6 +89,7 @@ void service_stop(struct service *service)
         catalog_free(service->catalog);
     if (service->tracker)
         tracker_stop(service->tracker);
+    scans_free(service->scans);
     following_free(service->following);
     evictor_free(service->evictor);
     memory_free(service->memory);
