@@ -3,6 +3,7 @@
 
 #include "dimserve/base/settings.h"
 #include "dimserve/change/load.h"
+#include "dimserve/store/catalog.h"
 
 #define MAX_OPERANDS 2
 
@@ -20,7 +21,16 @@ MUST_CHECK bool command_load(struct settings *settings, const struct operands *o
                              struct error *error);
 MUST_CHECK bool command_verify(struct settings *settings, const struct operands *operands,
                                struct error *error);
+MUST_CHECK bool command_index(struct settings *settings, const struct operands *operands,
+                              struct error *error);
 MUST_CHECK bool command_unfollow(struct settings *settings, struct error *error);
+
+/* The table that an operand names, borrowed from `served`. An unknown name is ERROR_SETTINGS,
+ * unless a store that could not be read may have it. */
+struct table *find_named_table(const struct settings *settings, struct catalog *catalog,
+                               const struct tableset *served, struct str name, struct error *error);
+/* Escaped, so that a key cannot break its line or drive the terminal. */
+void print_quoted(struct str text);
 
 /* What a command that serves adds to `serve`. Either may be NULL. */
 struct serve_steps {

@@ -1,32 +1,9 @@
-/* dimserve load: the progress bar, stopping on a signal, and the summary. */
-#include <signal.h>
-#include <stdatomic.h>
+/* dimserve load: says what was stored. */
 #include <stdio.h>
 
 #include "commands.h"
 #include "dimserve/base/log.h"
 #include "progress.h"
-
-static atomic_bool interrupted;
-
-static void interrupt(UNUSED int number)
-{
-    interrupted = true;
-}
-
-/* Without SA_RESTART, so that a wait for standard input ends. A second signal kills. */
-static void stop_on_signals(void)
-{
-    const struct sigaction action = {.sa_handler = interrupt, .sa_flags = SA_RESETHAND};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-}
-
-static bool advance(void *progress, const char *stage, uint64_t done, uint64_t total)
-{
-    progress_show(progress, stage, done, total);
-    return !interrupted;
-}
 
 static void explain_failure(const struct load_report *report, struct error *error)
 {
@@ -56,10 +33,10 @@ bool command_load(struct settings *settings, const struct operands *operands, st
     const struct load_request request = {.table = operands->words[0],
                                          .path = operands->words[1],
                                          .options = operands->load,
-                                         .advance = advance,
+                                         .advance = progress_advance,
                                          .context = &progress};
     log_quiet();
-    stop_on_signals();
+    progress_catch_signals(true);
     struct load_report report;
     bool ok = load_file(settings, &request, &report, error);
     progress_end(&progress);

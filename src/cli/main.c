@@ -33,6 +33,16 @@ static const struct command {
     {"check", command_check, "Try the settings and say what to fix",
      "Validates the settings, connects to every store and to Redis, lists the served\n"
      "tables with their keys and indexes, and says what to fix. Serves nothing."},
+    {"index",
+     NULL,
+     "Build a table's declared indexes, or compare them with its rows",
+     "build   Makes each index under the table's `indexes`, while changes go on. It takes\n"
+     "        up a build that was cut short, and repairs an index that is built already.\n"
+     "verify  Names the entries that are missing, surplus or outdated, and exits with 1\n"
+     "        if any of them lasts or an index is not built. Changes nothing.\n"
+     "\n"
+     "For a search engine both work on twice `threads` pages at once, up to 16.",
+     {command_index, "build|verify TABLE", 2, 2}},
     {"load",
      NULL,
      "Put the rows of a CSV or JSON Lines file into a table",

@@ -3,6 +3,7 @@ cli_sources = files(
   'check_indexes.c',
   'demo.c',
   'demo_tables.c',
+  'index.c',
   'load.c',
   'main.c',
   'progress.c',

@@ -1,5 +1,7 @@
 #include "progress.h"
 
+#include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
@@ -19,6 +21,11 @@ static size_t terminal_width(void)
     if ((kind && strcmp(kind, "dumb") == 0) || ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0)
         return 0;
     return size.ws_col ? size.ws_col : 80;
+}
+
+bool progress_is_visible(void)
+{
+    return terminal_width() > 0;
 }
 
 static void write_bar(double share, usec_t elapsed, struct buf *line)
@@ -64,4 +71,26 @@ void progress_end(struct progress *progress)
     if (progress->shown)
         fputs("\r" CLEAR_TO_END, stderr);
     *progress = (struct progress){0};
+}
+
+static atomic_bool interrupted;
+
+static void interrupt(UNUSED int number)
+{
+    interrupted = true;
+}
+
+/* Without SA_RESTART, so that a wait for standard input ends. */
+void progress_catch_signals(bool catching)
+{
+    const struct sigaction action = {.sa_handler = catching ? interrupt : SIG_DFL,
+                                     .sa_flags = SA_RESETHAND};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+}
+
+bool progress_advance(void *progress, const char *stage, uint64_t done, uint64_t total)
+{
+    progress_show(progress, stage, done, total);
+    return !interrupted;
 }

@@ -16,3 +16,10 @@ struct progress {
 void progress_show(struct progress *progress, const char *stage, uint64_t done, uint64_t total);
 /* Clears the line for other output. */
 void progress_end(struct progress *progress);
+/* Whether it can be seen at all. */
+bool progress_is_visible(void);
+
+/* While `catching`, a first SIGINT or SIGTERM only makes progress_advance false. A second kills. */
+void progress_catch_signals(bool catching);
+/* progress_show as a callback. False once the work should stop. */
+bool progress_advance(void *progress, const char *stage, uint64_t done, uint64_t total);

@@ -18,8 +18,7 @@ static void print_for_url(const char *before, struct str text)
     free(encoded);
 }
 
-/* Escaped, so that a key cannot break its line or drive the terminal. */
-static void print_quoted(struct str text)
+void print_quoted(struct str text)
 {
     json_t *string = json_stringn_nocheck(text.data, text.len);
     json_dumpf(string, stdout, JSON_ENCODE_ANY);
@@ -106,15 +105,20 @@ static bool verify_all(const struct settings *settings, const struct tableset *s
     return ok;
 }
 
+struct table *find_named_table(const struct settings *settings, struct catalog *catalog,
+                               const struct tableset *served, struct str name, struct error *error)
+{
+    struct table *table = tableset_find(served, name, error);
+    if (!table && (!catalog_may_have(catalog, name) || stores_were_read(settings, catalog, error)))
+        error->kind = ERROR_SETTINGS;
+    return table;
+}
+
 static bool verify_one(const struct settings *settings, struct catalog *catalog,
                        const struct tableset *served, struct str name, struct error *error)
 {
-    struct verified_table one = {.table = tableset_find(served, name, error)};
-    if (one.table)
-        return verify_and_sum_up(settings, &one, 1, error);
-    if (!catalog_may_have(catalog, name) || stores_were_read(settings, catalog, error))
-        error->kind = ERROR_SETTINGS;
-    return false;
+    struct verified_table one = {.table = find_named_table(settings, catalog, served, name, error)};
+    return one.table && verify_and_sum_up(settings, &one, 1, error);
 }
 
 bool command_verify(struct settings *settings, const struct operands *operands, struct error *error)

@@ -1,9 +1,12 @@
 index_uses = [store]
 index_sources = files(
+  'build.c',
   'engine/document.c',
   'engine/engine.c',
   'engine/order.c',
+  'sweep.c',
   'sync.c',
+  'verify.c',
 )
 index_args = []
 if with_search

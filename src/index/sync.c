@@ -6,9 +6,8 @@
 /* A row that differs after each of so many puts is being rewritten without pause. */
 #define MAX_ROUNDS 50
 
-static const struct str *indexed_values(const struct table *table,
-                                        const struct declared_index *index, const struct row *row,
-                                        struct arena *arena)
+const struct str *index_values(const struct table *table, const struct declared_index *index,
+                               const struct row *row, struct arena *arena)
 {
     struct arena whole_row = {0};
     struct str *all = arena_alloc(&whole_row, table->column_count * sizeof *all);
@@ -53,7 +52,7 @@ static bool read_some(struct store *store, const struct table *table,
             asking[asked++] = &entries[i];
     bool ok = asked == 0 || get_halving(store, table, wanted, asked, rows, deadline, error);
     for (size_t i = 0; ok && i < asked; i++) {
-        asking[i]->values = rows[i] ? indexed_values(table, index, rows[i], arena) : NULL;
+        asking[i]->values = rows[i] ? index_values(table, index, rows[i], arena) : NULL;
         row_unref(rows[i]);
     }
     arena_free(&keys);
@@ -74,11 +73,11 @@ bool index_read_entries(struct store *store, const struct table *table,
     return true;
 }
 
-static bool same_values(const struct str *a, const struct str *b, size_t count)
+bool index_same_values(const struct declared_index *index, const struct str *a, const struct str *b)
 {
     if (!a || !b)
         return a == b;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < index->columns.count; i++)
         if (a[i].data && b[i].data ? !str_equal(a[i], b[i]) : a[i].data != b[i].data)
             return false;
     return true;
@@ -98,7 +97,7 @@ static bool keep_changed(struct store *store, const struct table *table,
         return false;
     size_t changed = 0;
     for (size_t i = 0; i < *count; i++)
-        if (!same_values((*entries)[i].values, now[i].values, index->columns.count))
+        if (!index_same_values(index, (*entries)[i].values, now[i].values))
             now[changed++] = now[i];
     *entries = now;
     *count = changed;

@@ -65,6 +65,22 @@ struct table *table_of_keys(const struct table *table)
     return keys;
 }
 
+struct table *table_narrowed(const struct table *table, struct column_list *columns)
+{
+    struct table *narrow = table_of_keys(table);
+    for (size_t i = 0; i < columns->count; i++) {
+        size_t at = 0;
+        while (at < table->key.count && table->key.at[at] != columns->at[i])
+            at++;
+        if (at == table->key.count) {
+            at = narrow->column_count;
+            copy_column(narrow, &table->columns[columns->at[i]]);
+        }
+        columns->at[i] = (uint16_t)at;
+    }
+    return narrow;
+}
+
 void column_clear(struct column *column)
 {
     free(column->name);

@@ -4,6 +4,13 @@
 #include "dimserve/index/engine.h"
 #include "dimserve/store/store.h"
 
+/* The entry's values for a row of the table, in the arena. */
+const struct str *index_values(const struct table *table, const struct declared_index *index,
+                               const struct row *row, struct arena *arena);
+/* Whether two entries have the same values, or both have no row. */
+bool index_same_values(const struct declared_index *index, const struct str *a,
+                       const struct str *b);
+
 /* Reads the rows with these keys, as key_write spells them, and gives the entry of each, in the
  * arena. */
 MUST_CHECK bool index_read_entries(struct store *store, const struct table *table,

@@ -126,6 +126,8 @@ MUST_CHECK bool table_finish(struct table *table, const struct settings *setting
 
 /* For listing a finished table's keys: the same relation with only the key's columns, uncached. */
 struct table *table_of_keys(const struct table *table);
+/* The same with `columns` as well, whose positions are changed to those in the new table. */
+struct table *table_narrowed(const struct table *table, struct column_list *columns);
 
 /* Both accept NULL. */
 struct table *table_ref(struct table *table);
