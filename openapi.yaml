@@ -685,14 +685,17 @@ components:
         nullable: { type: boolean }
     Index:
       type: object
-      required: [name, columns, engine]
+      required: [columns, engine, state]
       additionalProperties: false
       properties:
-        name: { type: string }
+        name:
+          type: string
+          description: The store's name for it, or its address in an engine; absent until it has one.
         columns:
           type: array
           items: { type: string }
-        engine: { type: string }
+        engine: { type: string, description: "`store`, or the kind of search engine." }
+        state: { type: string, enum: [absent, building, ready, behind, unreachable] }
     Status:
       type: string
       enum: [ok, degraded, down]
@@ -714,8 +717,8 @@ components:
         checks:
           type: object
           description: |
-            `store`, `store:<name>` for each further store, `redis` and `follow` if set, and
-            `feed:<topics>` for each feed.
+            `store`, `store:<name>` for each further store, `redis` and `follow` if set,
+            `feed:<topics>` for each feed, and `index:<table>:<n>` for each index in a search engine.
           additionalProperties:
             type: object
             required: [status]

@@ -5,6 +5,7 @@
 
 #include "dimserve/change/feeds.h"
 #include "dimserve/change/follow.h"
+#include "dimserve/lookup/indexes.h"
 
 /* Made from openapi.yaml by embed.sh. */
 extern const unsigned char openapi_yaml[];
@@ -59,9 +60,10 @@ static void check_redis(struct checks *checks, const struct site *site)
         add_check(checks, "redis", health_of[state], &why);
 }
 
-/* A stream answers no lookup, so it has no say in whether the instance is down. */
-static json_t *add_stream_check(struct checks *checks, const char *name, bool healthy,
-                                const struct error *why)
+/* A stream or an index answers no lookup by itself, so it has no say in whether the instance is
+ * down. */
+static json_t *add_side_check(struct checks *checks, const char *name, bool healthy,
+                              const struct error *why)
 {
     bool any_answers = checks->any_answers;
     add_check(checks, name, healthy ? HEALTH_OK : HEALTH_DEGRADED, why);
@@ -72,7 +74,7 @@ static json_t *add_stream_check(struct checks *checks, const char *name, bool he
 static void check_follow(struct checks *checks, struct follower *follower)
 {
     struct error why = {0};
-    json_t *check = add_stream_check(checks, "follow", follower_healthy(follower, &why), &why);
+    json_t *check = add_side_check(checks, "follow", follower_healthy(follower, &why), &why);
     json_object_set_new(check, "lag_ms", json_integer(follower_lag(follower) / MSEC));
 }
 
@@ -80,11 +82,33 @@ static void check_feed(struct checks *checks, struct feeds *feeds, size_t feed)
 {
     struct error why = {0};
     char *name = xasprintf("feed:%s", feeds_name(feeds, feed));
-    json_t *check = add_stream_check(checks, name, feeds_healthy(feeds, feed, &why), &why);
+    json_t *check = add_side_check(checks, name, feeds_healthy(feeds, feed, &why), &why);
     int64_t lag = feeds_lag(feeds, feed);
     if (lag >= 0)
         json_object_set_new(check, "lag", json_integer(lag));
     free(name);
+}
+
+static void check_engine(struct checks *checks, struct service *service, struct table *table,
+                         size_t position)
+{
+    struct index_report report;
+    indexes_report(service, table, &table->declared[position], &report);
+    char *name = xasprintf("index:%s:%zu", table->name, position + 1);
+    add_side_check(checks, name, report.why.kind == ERROR_NONE, &report.why);
+    free(name);
+}
+
+static void check_engines(struct checks *checks, struct service *service)
+{
+    struct tableset *tables = catalog_tables(service_catalog(service));
+    for (size_t i = 0; i < tableset_count(tables); i++) {
+        struct table *table = tableset_at(tables, i);
+        for (size_t j = 0; j < table->declared_count; j++)
+            if (table->declared[j].engine)
+                check_engine(checks, service, table, j);
+    }
+    tableset_unref(tables);
 }
 
 /* NULL when ready. */
@@ -110,6 +134,7 @@ bool status_health(struct request *request)
     for (size_t store = 0; store < site->settings->store_count; store++)
         check_store(&checks, site, store);
     check_redis(&checks, site);
+    check_engines(&checks, site->service);
     if (site->follower)
         check_follow(&checks, site->follower);
     for (size_t feed = 0; feed < site->settings->feed_count; feed++)

@@ -1,5 +1,8 @@
 #include "tables.h"
 
+#include "dimserve/lookup/indexes.h"
+#include "dimserve/store/index.h"
+
 static json_t *describe_columns(const struct table *table)
 {
     json_t *columns = json_array();
@@ -20,14 +23,32 @@ static json_t *name_columns(const struct table *table, const struct column_list 
     return names;
 }
 
-static json_t *describe_indexes(const struct table *table)
+static json_t *describe_index(const struct table *table, const char *name,
+                              const struct column_list *columns, const char *engine,
+                              const char *state)
+{
+    return json_pack("{s:s*, s:o, s:s, s:s}", "name", name, "columns", name_columns(table, columns),
+                     "engine", engine, "state", state);
+}
+
+/* The store's own, and then those of the declared ones that are not among them. */
+static json_t *describe_indexes(struct service *service, struct table *table)
 {
     json_t *indexes = json_array();
     for (size_t i = 0; i < table->index_count; i++) {
         const struct table_index *index = &table->indexes[i];
+        json_array_append_new(
+            indexes, describe_index(table, index->name, &index->columns, "store", "ready"));
+    }
+    for (size_t i = 0; i < table->declared_count; i++) {
+        const struct declared_index *index = &table->declared[i];
+        if (!index->engine && store_index_on(table, &index->columns))
+            continue;
+        struct index_report report;
+        indexes_report(service, table, index, &report);
         json_array_append_new(indexes,
-                              json_pack("{s:s, s:o, s:s}", "name", index->name, "columns",
-                                        name_columns(table, &index->columns), "engine", "store"));
+                              describe_index(table, *report.name ? report.name : NULL,
+                                             &index->columns, report.engine, report.state));
     }
     return indexes;
 }
@@ -44,15 +65,16 @@ static json_t *in_seconds(usec_t duration)
                              : json_integer(duration / SECOND);
 }
 
-static json_t *describe_table(const struct settings *settings, const struct table *table)
+static json_t *describe_table(const struct site *site, struct table *table)
 {
+    const struct settings *settings = site->settings;
     json_t *about = json_object();
     json_object_set_new(about, "name", json_string(table->name));
     json_object_set_new(about, "store", json_string(settings->stores[table->store].name));
     json_object_set_new(about, "source", describe_source(table));
     json_object_set_new(about, "columns", describe_columns(table));
     json_object_set_new(about, "key", name_columns(table, &table->key));
-    json_object_set_new(about, "indexes", describe_indexes(table));
+    json_object_set_new(about, "indexes", describe_indexes(site->service, table));
     json_object_set_new(about, "cached", json_boolean(table->cached));
     json_object_set_new(about, "scans", json_boolean(table->scans));
     json_object_set_new(about, "ttl_seconds", in_seconds(table->ttl));
@@ -70,7 +92,7 @@ bool tables_list(struct request *request)
     struct tableset *set = catalog_tables(catalog);
     json_t *tables = json_array();
     for (size_t i = 0; i < tableset_count(set); i++)
-        json_array_append_new(tables, describe_table(site->settings, tableset_at(set, i)));
+        json_array_append_new(tables, describe_table(site, tableset_at(set, i)));
     tableset_unref(set);
     reply_json(request, MHD_HTTP_OK, json_pack("{s:o}", "tables", tables));
     return true;
@@ -78,6 +100,6 @@ bool tables_list(struct request *request)
 
 bool tables_describe(struct request *request)
 {
-    reply_json(request, MHD_HTTP_OK, describe_table(request->http->site->settings, request->table));
+    reply_json(request, MHD_HTTP_OK, describe_table(request->http->site, request->table));
     return true;
 }

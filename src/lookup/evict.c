@@ -50,8 +50,9 @@ static bool evict_answer(struct service *service, struct table *table,
         return true;
     if (question->plan == PLAN_BY_KEY)
         return evictor_keys(service->evictor, &question->key, 1, evicted, error);
-    /* Only the store could say which of the cached rows match. */
-    if (question->plan == PLAN_UNCACHED)
+    /* Only the store could say which of the cached rows match; or it could only by a scan. */
+    if (question->plan == PLAN_UNCACHED ||
+        !(table->scans || conditions_indexed(table, question->where)))
         return evictor_sweep(service->evictor, table, evicted, error);
     /* A row that was deleted matches only in the cache, and one just written only in the store. */
     return evictor_keys(service->evictor, &question->key, 1, evicted, error) &&

@@ -19,10 +19,13 @@ struct read {
      * began at `not_before` or later. */
     ticket_t ticket;
     usec_t not_before;
+    struct index_keeper *engine; /* of the index to search; NULL to ask the store */
+    bool takes_key;              /* the engine's first proposal will do, unchecked */
 
     /* The outcome. */
     enum error_kind failure;
     struct row *row; /* the submitter owns this reference */
+    bool is_key;     /* `row` holds only that proposal */
     usec_t began_at; /* the query's beginning */
 
     /* The pool's own. */
@@ -40,6 +43,7 @@ struct job {
     size_t count;
     /* Instead of reads: a scan, room for its rows, and how many it found. */
     const struct scan *scan;
+    struct index_keeper *engine;
     struct row **rows;
     size_t found;
     /* Called once, on any thread, soon after the deadline at the latest. It must not block. */

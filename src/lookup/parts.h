@@ -27,10 +27,19 @@ struct service {
     struct chores *chores;
     struct following *following;
     struct scans *scans;
+    struct index_keeper **indexes;
+    size_t index_count;
+    _Atomic uint64_t index_marks;
     struct seat *seats;
     atomic_int warmings;
     atomic_bool stopping;
 };
+
+/* indexes.c */
+MUST_CHECK bool indexes_start(struct service *service, struct error *error);
+void indexes_stop(struct service *service);
+struct index_keeper *indexes_keeper(const struct service *service, const struct table *table,
+                                    const struct declared_index *index);
 
 /* following.c */
 struct following *following_new(const struct settings *settings);

@@ -6,6 +6,7 @@
 #include "dimserve/base/log.h"
 #include "dimserve/base/metrics.h"
 #include "dimserve/base/ticker.h"
+#include "engine_reads.h"
 #include "page.h"
 #include "queue.h"
 
@@ -102,16 +103,41 @@ static void note_failure(struct worker *worker, const struct error *error)
         log_warn("reading %s failed: %s", worker->turn.table->name, error->message);
 }
 
+static struct engine_reader reader_for(const struct worker *worker)
+{
+    const struct turn *turn = &worker->turn;
+    return (struct engine_reader){turn->engine, worker->store, turn->table, turn->deadline,
+                                  worker->pool->deadline / 2};
+}
+
+static void count_query(struct worker *worker, struct conditions where, size_t lookups)
+{
+    struct table *table = worker->turn.table;
+    metrics_count_table(table->metrics, TABLE_STORE_QUERIES, 1);
+    if (where.count == 0 || conditions_indexed(table, where))
+        return;
+    metrics_count_table(table->metrics, TABLE_SCANS, lookups);
+    scans_note(worker->pool->scans, table, where);
+}
+
 /* Where one read may be what failed them all, halves them until it stands alone. */
 static void query(struct worker *worker, size_t first, size_t count)
 {
     struct turn *turn = &worker->turn;
+    struct engine_reader reader = reader_for(worker);
     struct error error;
-    for (size_t i = 0; i < count; i++)
-        worker->wanted[i] = turn->reads[first + i]->where;
-    metrics_count_table(turn->table->metrics, TABLE_STORE_QUERIES, 1);
-    if (store_get(worker->store, turn->table, worker->wanted, count, worker->rows, turn->deadline,
-                  &error)) {
+    enum engine_outcome outcome =
+        turn->engine ? engine_reads_get(&reader, turn->reads + first, count, worker->rows, &error)
+                     : ENGINE_ASK_STORE;
+    bool ok = outcome == ENGINE_ANSWERED;
+    if (outcome == ENGINE_ASK_STORE) {
+        for (size_t i = 0; i < count; i++)
+            worker->wanted[i] = turn->reads[first + i]->where;
+        count_query(worker, worker->wanted[0], count);
+        ok = store_get(worker->store, turn->table, worker->wanted, count, worker->rows,
+                       turn->deadline, &error);
+    }
+    if (ok) {
         queue_answer(worker->pool->queue, turn, first, count, worker->rows, NULL);
         for (size_t i = 0; i < count; i++)
             row_unref(worker->rows[i]);
@@ -119,30 +145,30 @@ static void query(struct worker *worker, size_t first, size_t count)
         query(worker, first, count / 2);
         query(worker, first + count / 2, count - count / 2);
     } else {
-        note_failure(worker, &error);
+        if (outcome != ENGINE_FAILED)
+            note_failure(worker, &error);
         queue_answer(worker->pool->queue, turn, first, count, NULL, &error);
     }
 }
 
 static void scan(struct worker *worker, struct job *job)
 {
+    struct engine_reader reader = reader_for(worker);
     struct error error;
-    metrics_count_table(job->table->metrics, TABLE_STORE_QUERIES, 1);
-    bool ok = store_scan(worker->store, job->table, job->scan, job->rows, &job->found,
-                         job->deadline, &error);
-    if (!ok) {
-        job->found = 0;
-        note_failure(worker, &error);
+    enum engine_outcome outcome =
+        job->engine ? engine_reads_scan(&reader, job->scan, job->rows, &job->found, &error)
+                    : ENGINE_ASK_STORE;
+    bool ok = outcome == ENGINE_ANSWERED;
+    if (outcome == ENGINE_ASK_STORE) {
+        count_query(worker, job->scan->where, 1);
+        ok = store_scan(worker->store, job->table, job->scan, job->rows, &job->found, job->deadline,
+                        &error);
     }
+    if (!ok)
+        job->found = 0;
+    if (!ok && outcome != ENGINE_FAILED)
+        note_failure(worker, &error);
     queue_answer(worker->pool->queue, &worker->turn, 0, 1, NULL, ok ? NULL : &error);
-}
-
-static void note_scan(struct pool *pool, const struct turn *turn)
-{
-    const struct read *read = turn->reads[0];
-    struct conditions where = read->job->scan ? read->job->scan->where : read->where;
-    if (where.count > 0 && !conditions_indexed(turn->table, where))
-        scans_note(pool->scans, turn->table, where);
 }
 
 static void *work(void *context)
@@ -150,8 +176,6 @@ static void *work(void *context)
     struct worker *worker = context;
     struct turn *turn = &worker->turn;
     while (queue_begin_turn(worker->pool->queue, turn)) {
-        if (turn->count)
-            note_scan(worker->pool, turn);
         if (turn->count && turn->reads[0]->job->scan)
             scan(worker, turn->reads[0]->job);
         else if (turn->count)

@@ -1,6 +1,7 @@
 #include "question.h"
 
 #include "dimserve/model/value.h"
+#include "planner.h"
 
 /* The usual question, a table's one key column, where the value is the end of the cache key. */
 static bool parse_plain_key(struct question *question, const struct table *table,
@@ -92,7 +93,7 @@ bool question_parse(struct question *question, const struct table *table,
     *question = (struct question){PLAN_UNCACHED, {arena_alloc(arena, count * sizeof *typed)}};
     if (!sort_conditions(&question->where, table, typed, count, error))
         return false;
-    if (!table->scans && !conditions_indexed(table, question->where))
+    if (!table->scans && !planner_has_index(table, question->where))
         return fail(error, ERROR_SCAN_REFUSED,
                     "no key or index of %s serves these conditions, and its `scans` is false",
                     table->name);

@@ -23,6 +23,7 @@ struct group {
     TAILQ_ENTRY(group) link;
     struct table *table;
     struct column_list columns;
+    struct index_keeper *engine;
     bool lists; /* holds scans, which go one at a time */
     bool slow;  /* may read the whole table */
     STAILQ_HEAD(, read) waiting;
@@ -45,13 +46,13 @@ struct queue {
 
 static bool is_slow(const struct job *job, const struct read *read)
 {
-    return job->scan || !conditions_indexed(job->table, read->where);
+    return job->scan || !(read->engine || conditions_indexed(job->table, read->where));
 }
 
 static bool belongs(const struct group *group, const struct job *job, const struct read *read)
 {
     if (group->table != job->table || group->lists != (job->scan != NULL) ||
-        group->columns.count != read->where.count)
+        group->engine != read->engine || group->columns.count != read->where.count)
         return false;
     for (size_t i = 0; i < read->where.count; i++)
         if (group->columns.at[i] != read->where.at[i].column)
@@ -72,6 +73,7 @@ static struct group *add_group(struct queue *queue, const struct job *job, const
 {
     struct group *group = xcalloc(1, sizeof *group);
     group->table = job->table;
+    group->engine = read->engine;
     group->lists = job->scan != NULL;
     group->slow = is_slow(job, read);
     for (size_t i = 0; i < read->where.count; i++)
@@ -86,7 +88,7 @@ static struct read *read_to_share(struct queue *queue, const struct read *read)
     struct read *other;
     LIST_FOREACH (other, &queue->buckets[read->hash % BUCKETS], in_bucket) {
         if (other->hash != read->hash || other->job->table != read->job->table ||
-            !str_equal(other->key, read->key))
+            other->takes_key != read->takes_key || !str_equal(other->key, read->key))
             continue;
         bool current = other->ticket == read->ticket && other->began_at >= read->not_before;
         return other->began_at == 0 || current ? other : NULL;
@@ -111,8 +113,8 @@ static struct read *dequeue(struct queue *queue, struct group *group)
 
 static void enqueue(struct queue *queue, struct job *job, struct read *read)
 {
-    *read = (struct read){read->where,  read->key,        read->hash,
-                          read->ticket, read->not_before, .job = job};
+    *read = (struct read){read->where,      read->key,    read->hash,      read->ticket,
+                          read->not_before, read->engine, read->takes_key, .job = job};
     struct read *shared = read->key.len ? read_to_share(queue, read) : NULL;
     if (shared) {
         read->sharers = shared->sharers;
@@ -138,7 +140,7 @@ static bool has_room(struct queue *queue, const struct job *job, const struct re
 
 bool queue_add(struct queue *queue, struct job *job, struct error *error)
 {
-    job->whole = (struct read){0};
+    job->whole = (struct read){.engine = job->engine};
     struct read *reads = job->scan ? &job->whole : job->reads;
     size_t count = job->scan ? 1 : job->count;
     job->error.kind = ERROR_NONE;
@@ -194,6 +196,7 @@ static void finish(struct job **finished, struct read *read, struct row *row,
         LIST_REMOVE(read, in_bucket);
     for (struct read *each = read; each; each = each->sharers) {
         each->began_at = read->began_at;
+        each->is_key = read->is_key;
         finish_one(finished, each, row, error);
     }
 }
@@ -219,6 +222,7 @@ static void take_reads(struct queue *queue, struct group *group, struct turn *tu
 {
     static const struct error late = {ERROR_TIMEOUT, "no store worker was free in time"};
     turn->table = group->table;
+    turn->engine = group->engine;
     turn->group = group;
     turn->began_at = clock_now();
     turn->deadline = 0;

@@ -9,6 +9,7 @@
 /* What one worker is to do next: reads on the same columns, or one scan's `whole`. */
 struct turn {
     struct table *table;
+    struct index_keeper *engine;
     deadline_t deadline;
     struct read *reads[READS_PER_QUERY];
     size_t count;

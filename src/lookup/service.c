@@ -60,7 +60,7 @@ struct service *service_start(const struct settings *settings, struct error *err
     service->scans = scans_new(settings);
     service->catalog = catalog_new(settings, error);
     if (!service->catalog || !catalog_load(service->catalog, error) ||
-        !start_redis(service, error)) {
+        !start_redis(service, error) || !indexes_start(service, error)) {
         service_stop(service);
         return NULL;
     }
@@ -83,6 +83,7 @@ void service_stop(struct service *service)
     for (size_t i = 0; service->pools && i < service->settings->store_count; i++)
         pool_free(service->pools[i]);
     free(service->pools);
+    indexes_stop(service);
     if (service->keeper)
         ticker_stop(service->keeper);
     if (service->catalog)

@@ -106,7 +106,7 @@ void slot_take_row(struct lookup *lookup, struct slot *slot, struct row *row, us
     slot->stored = row;
     slot->read_at = read_at;
     slot->value = row ? row_json(row) : (struct str){0};
-    if (!row || !is_search(slot))
+    if (!row || !is_search(slot) || slot->proposed)
         return;
 
     struct buf *key = &lookup->owner->scratch;
@@ -133,6 +133,8 @@ void slot_learn_stored(struct lookup *lookup, struct slot *slot)
 
 void slot_know_stored(struct lookup *lookup, struct slot *slot)
 {
+    if (slot->proposed)
+        return;
     struct str row = slot->stored ? row_json(slot->stored) : (struct str){0};
     bool match = matches(lookup, slot, row);
     if (slot->known || (!match && slot->stage == STAGE_FOUND_ROW))

@@ -33,7 +33,7 @@ enum stage {
     STAGE_ROW,
     STAGE_SEARCH,       /* the key of the first match; STAGE_FOUND_ROW follows */
     STAGE_FOUND_ROW,    /* if that row no longer matches, STAGE_SEARCH_AGAIN follows */
-    STAGE_SEARCH_AGAIN, /* asks the store, and answers with the row that it gives */
+    STAGE_SEARCH_AGAIN, /* asks again, and answers with the row that the store gives */
     STAGE_UNCACHED,
 };
 
@@ -50,10 +50,12 @@ struct slot {
     bool borrowed; /* `row` is in a memory entry, and must be copied before memory_leave */
     bool held;     /* memory had an entry for it, too old to use */
     bool leased;
-    bool failed; /* its last read of the store */
+    bool proposed; /* `stored` holds only a key, which an engine proposed */
+    bool failed;   /* its last read of the store */
 
     /* Between steps. */
     struct conditions found_key; /* STAGE_FOUND_ROW */
+    struct index_keeper *engine; /* STEP_STORE: the planner's choice */
     ticket_t ticket;
     /* Before STEP_LEASE, the start of the entry to replace. Before STEP_FILL, the value read. */
     struct str value;

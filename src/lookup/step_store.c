@@ -1,4 +1,5 @@
 /* The step that reads the store, through its pool. */
+#include "planner.h"
 #include "steps.h"
 
 void step_after_store(struct lookup *lookup, struct slot *slot)
@@ -31,6 +32,7 @@ static void take_read(struct lookup *lookup, struct slot *slot, const struct rea
     bool forgiven = read->failure == ERROR_INVALID_VALUE && lookup->options.invalid_is_miss;
     lookup->invalid += forgiven;
     slot->failed = read->failure && !forgiven;
+    slot->proposed = read->is_key && read->row;
     slot_take_row(lookup, slot, read->row, read->failure ? 0 : read->began_at);
     if (slot->failed)
         take_failure(lookup, slot, read->failure);
@@ -71,9 +73,10 @@ static void on_job_finished(struct job *job)
 
 static struct read read_for(struct lookup *lookup, struct slot *slot)
 {
-    struct read read = {.where = slot_conditions(lookup, slot)};
+    struct read read = {.where = slot_conditions(lookup, slot), .engine = slot->engine};
     if (slot->stage == STAGE_UNCACHED)
         return read;
+    read.takes_key = slot->stage == STAGE_SEARCH;
     read.key = slot->key;
     read.hash = slot->hash;
     read.ticket = slot->ticket = memory_ticket(memory_of(lookup), slot->hash);
@@ -91,6 +94,7 @@ static void prepare_job(struct lookup *lookup, struct parked *parked)
     parked->job_finished.run = take_job;
     if (lookup->options.form == LOOKUP_LIST) {
         job->scan = &lookup->page.scan;
+        job->engine = lookup->slots[0].engine;
         if (!job->rows)
             job->rows = arena_alloc(&lookup->arena, job->scan->limit * sizeof(struct row *));
         return;
@@ -114,8 +118,24 @@ static void skip_store(struct lookup *lookup)
     }
 }
 
+/* Anew for each attempt, since an index may have failed or become ready in between. */
+static void plan_reads(struct lookup *lookup)
+{
+    for (size_t i = 0; !lookup->answered && i < lookup->count; i++) {
+        struct slot *slot = &lookup->slots[i];
+        struct error error;
+        slot->engine = NULL;
+        if (slot->step == STEP_STORE && slot->stage != STAGE_FOUND_ROW &&
+            !planner_choose(lookup->owner->service, lookup->table, slot->question.where,
+                            &slot->engine, &error))
+            answer_fail(lookup, &error);
+    }
+}
+
 void step_store(struct lookup *lookup)
 {
+    if (lookup->table->declared_count > 0 && store_state_of(lookup) == STORE_UP)
+        plan_reads(lookup);
     if (lookup->answered || store_state_of(lookup) != STORE_UP) {
         skip_store(lookup);
         return;

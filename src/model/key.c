@@ -15,6 +15,14 @@ static const struct condition *condition_on(struct conditions conditions, uint16
     return NULL;
 }
 
+void conditions_insert(struct conditions *conditions, struct condition condition)
+{
+    size_t at = conditions->count++;
+    for (; at > 0 && conditions->at[at - 1].column > condition.column; at--)
+        conditions->at[at] = conditions->at[at - 1];
+    conditions->at[at] = condition;
+}
+
 bool conditions_same_columns(struct conditions a, struct conditions b)
 {
     if (a.count != b.count)
@@ -44,18 +52,29 @@ bool conditions_cover_key(const struct table *table, struct conditions condition
     return table->key.count > 0;
 }
 
-static bool names_leading_column(struct conditions conditions, const struct column_list *columns)
+size_t conditions_leading(struct conditions conditions, const struct column_list *columns)
 {
-    return columns->count > 0 && condition_on(conditions, columns->at[0]);
+    size_t count = 0;
+    while (count < columns->count && condition_on(conditions, columns->at[count]))
+        count++;
+    return count;
+}
+
+size_t conditions_among(struct conditions conditions, const struct column_list *columns)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < conditions.count; i++)
+        count += column_list_has(columns, conditions.at[i].column);
+    return count;
 }
 
 bool conditions_indexed(const struct table *table, struct conditions conditions)
 {
     for (size_t i = 0; i < table->index_count; i++) {
-        if (names_leading_column(conditions, &table->indexes[i].columns))
+        if (conditions_leading(conditions, &table->indexes[i].columns) > 0)
             return true;
     }
-    return names_leading_column(conditions, &table->key);
+    return conditions_leading(conditions, &table->key) > 0;
 }
 
 /* Percent-encodes the separator, and % itself. */

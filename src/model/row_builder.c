@@ -223,14 +223,20 @@ void row_end_array(struct row_builder *builder)
     builder->depth--;
 }
 
+struct row *row_new(struct str json)
+{
+    struct row *row = xmalloc(sizeof *row + json.len);
+    atomic_init(&row->refs, 1);
+    row->len = json.len;
+    memcpy(row->json, json.data, json.len);
+    return row;
+}
+
 struct row *row_builder_finish(struct row_builder *builder)
 {
     assert(builder->depth == 0 && builder->column == builder->table->column_count);
     buf_add_char(&builder->json, '}');
-    struct row *row = xmalloc(sizeof *row + builder->json.len);
-    atomic_init(&row->refs, 1);
-    row->len = builder->json.len;
-    memcpy(row->json, builder->json.data, row->len);
+    struct row *row = row_new(buf_str(&builder->json));
     begin_row(builder);
     return row;
 }

@@ -213,6 +213,15 @@ bool table_equal(const struct table *a, const struct table *b)
     return equal;
 }
 
+bool table_has_engine(const struct table *table)
+{
+    for (size_t i = 0; i < table->declared_count; i++) {
+        if (table->declared[i].engine)
+            return true;
+    }
+    return false;
+}
+
 int table_find_column(const struct table *table, struct str name)
 {
     int found = -1;

@@ -39,7 +39,12 @@ class TestTables:
             ],
             "key": ["id"],
             "indexes": [
-                {"name": "city_by_country", "columns": ["country", "zone"], "engine": "store"}
+                {
+                    "name": "city_by_country",
+                    "columns": ["country", "zone"],
+                    "engine": "store",
+                    "state": "ready",
+                }
             ],
             "cached": True,
             "scans": True,

@@ -54,6 +54,9 @@ enum counter {
 /* X(id, name, help), each with a `table` label */
 #define TABLE_COUNTERS(X)                                                                          \
     X(TABLE_STORE_QUERIES, "dimserve_store_queries_total", "Queries for rows sent to the store.")  \
+    X(TABLE_SCANS, "dimserve_scans_total",                                                         \
+      "Lookups sent to the store that no key or index served.")                                    \
+    X(TABLE_ENGINE_SEARCHES, "dimserve_engine_searches_total", "Searches sent to search engines.") \
     X(TABLE_INVALID_VALUES, "dimserve_invalid_values_total", "Invalid values answered as misses.")
 
 enum table_counter {

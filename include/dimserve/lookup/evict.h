@@ -31,5 +31,6 @@ void evictions_add_row(struct evictions *evictions, struct table *table, const s
                        const bool *unknown, bool is_new);
 void evictions_add_table(struct evictions *evictions, struct table *table);
 /* Makes them all. Their memory is bounded: past a limit, a table's keys give way to a sweep of it.
- */
-MUST_CHECK bool evictions_flush(struct evictions *evictions, struct error *error);
+ * The same rows are handed to their tables' engine indexes, which are updated, and their lookups
+ * evicted, as soon as the engines allow. With `await` that is waited for, and a failure. */
+MUST_CHECK bool evictions_flush(struct evictions *evictions, bool await, struct error *error);

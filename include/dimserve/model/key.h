@@ -21,12 +21,18 @@ struct conditions {
     size_t count;
 };
 
+/* Adds one in its place. `at` has room for it. */
+void conditions_insert(struct conditions *conditions, struct condition condition);
+
 /* Whether both are on the same columns. */
 bool conditions_same_columns(struct conditions a, struct conditions b);
 /* Whether model compares all of them as the store would. */
 bool conditions_exact(const struct table *table, struct conditions conditions);
 /* Whether the table has a key and they name all of it, perhaps among others. */
 bool conditions_cover_key(const struct table *table, struct conditions conditions);
+/* How many of these columns they name: before the first that they do not, and in all. */
+size_t conditions_leading(struct conditions conditions, const struct column_list *columns);
+size_t conditions_among(struct conditions conditions, const struct column_list *columns);
 /* Whether they name the leading column of the key or of an index. */
 bool conditions_indexed(const struct table *table, struct conditions conditions);
 

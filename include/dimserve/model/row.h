@@ -14,6 +14,8 @@ static inline struct str row_json(const struct row *row)
     return (struct str){row->json, row->len};
 }
 
+/* Copies the bytes as they are. The caller owns one reference. */
+struct row *row_new(struct str json);
 /* Both accept NULL. */
 struct row *row_ref(struct row *row);
 void row_unref(struct row *row);

@@ -137,6 +137,9 @@ bool table_equal(const struct table *a, const struct table *b);
 /* Whether two tables of one store are read from the same relation. */
 bool table_same_relation(const struct table *a, const struct table *b);
 
+/* Whether one of its declared indexes is in a search engine. */
+bool table_has_engine(const struct table *table);
+
 /* The column's position, whatever the letter case (an exact match wins), or -1. */
 int table_find_column(const struct table *table, struct str name);
 /* The same, but failing with ERROR_UNKNOWN_COLUMN and the nearest name. */

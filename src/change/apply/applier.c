@@ -159,6 +159,8 @@ static bool run_batch(struct applier *applier, struct batch *batch, struct deliv
         return false;
     if (batch->options->rehearse)
         return true;
+    if (!require_engines(batch, error))
+        return false;
     struct error second;
     bool written = writes_make(batch, error);
     return evict_steps(batch, written, written ? error : &second) && written;

@@ -97,6 +97,8 @@ const struct field *field_named(const struct fields *fields, struct str name);
 struct str step_canonical(struct batch *batch, const struct column *column, struct str value);
 MUST_CHECK bool steps_make(struct batch *batch, struct error *error);
 
+/* What is written while a table's search engine is away could not be indexed. */
+MUST_CHECK bool require_engines(struct batch *batch, struct error *error);
 MUST_CHECK bool writes_make(struct batch *batch, struct error *error);
 /* Also after a failure to write, which may have stored the rows all the same. */
 MUST_CHECK bool evict_steps(struct batch *batch, bool written, struct error *error);

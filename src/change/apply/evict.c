@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "batch.h"
+#include "dimserve/lookup/indexes.h"
 
 #define READ_AT_ONCE 1000
 
@@ -139,6 +140,21 @@ static bool is_first_of_target(const struct batch *batch, const struct lane *lan
     return first == lane && lane->target && lane->target->table;
 }
 
+bool require_engines(struct batch *batch, struct error *error)
+{
+    struct tableset *tables = catalog_tables(service_catalog(batch->service));
+    bool ok = true;
+    for (size_t i = 0; ok && i < tableset_count(tables); i++) {
+        const struct table *served = tableset_at(tables, i);
+        for (struct lane *lane = batch->lanes; ok && lane; lane = lane->next)
+            if (table_has_engine(served) && lane->target && lane->target->table &&
+                target_is_served_as(lane->target, served))
+                ok = indexes_require(batch->service, served, error);
+    }
+    tableset_unref(tables);
+    return ok;
+}
+
 bool evict_steps(struct batch *batch, bool written, struct error *error)
 {
     bool synced = !written || targets_sync_catalog(batch->targets, batch_deadline(batch), error);
@@ -149,7 +165,8 @@ bool evict_steps(struct batch *batch, bool written, struct error *error)
             continue;
         for (size_t i = 0; i < tableset_count(tables); i++) {
             struct table *served = tableset_at(tables, i);
-            if (!served->cached || !target_is_served_as(lane->target, served))
+            if (!(served->cached || table_has_engine(served)) ||
+                !target_is_served_as(lane->target, served))
                 continue;
             if (lane->target->has_ghosts)
                 evictions_add_table(evictions, served);
@@ -158,7 +175,7 @@ bool evict_steps(struct batch *batch, bool written, struct error *error)
                     (struct view){batch, evictions, lane->target, served, .may_read = written});
         }
     }
-    bool flushed = evictions_flush(evictions, error);
+    bool flushed = evictions_flush(evictions, written, error);
     for (struct lane *lane = batch->lanes; written && synced && flushed && lane; lane = lane->next)
         if (lane->target)
             lane->target->has_ghosts = false;

@@ -3,15 +3,18 @@
 #include "bookmark.h"
 
 #include "dimserve/lookup/following.h"
+#include "dimserve/lookup/indexes.h"
 
-/* One that is not saved leaves the last behind the slot, which is how the next leader learns. */
+/* One that is not saved leaves the last behind the slot, which is how the next leader learns. A
+ * table whose index is catching up is left out, so that the next leader has it do so again. */
 void bookmark_save(const struct coverage *coverage, const struct history *history, lsn_t evicted)
 {
     struct buf bookmark = {0};
     struct history done = {history->system, history->timeline, evicted};
     buf_add(&bookmark, &done, sizeof done);
     for (size_t i = 0; i < coverage->count; i++)
-        if (coverage->covers[i].covered)
+        if (coverage->covers[i].covered &&
+            !indexes_catching_up(coverage->service, coverage->covers[i].table))
             buf_add(&bookmark, &coverage->covers[i].stamp, sizeof(uint64_t));
     following_save_bookmark(coverage->service, buf_str(&bookmark));
     buf_free(&bookmark);

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "dimserve/base/log.h"
-#include "dimserve/base/metrics.h"
 #include "dimserve/lookup/evict.h"
 
 /* A change that only a survey finds is believed for this much longer than one in the stream. */
@@ -217,10 +216,11 @@ static bool admit(struct coverage *coverage, struct cover *cover, struct error *
         return true;
     }
     /* What Redis misses is owed to it, and nothing is vouched for until that is paid. */
-    size_t evicted;
     struct error owed;
-    UNUSED bool told = evict_table(coverage->service, cover->table, &evicted, &owed);
-    metrics_count(COUNTER_FOLLOW_SWEEPS, 1);
+    struct evictions *evictions = evictions_new(coverage->service);
+    evictions_add_table(evictions, cover->table);
+    UNUSED bool told = evictions_flush(evictions, false, &owed);
+    evictions_free(evictions);
     cover->covered = true;
     return true;
 }

@@ -3,8 +3,9 @@
  * 1. A change is evicted only once its transaction is visible. PostgreSQL streams a commit before
  *    that, and a lookup in between would put the old row back.
  * 2. A moment is vouched for only once the stream is evicted up to where the log ended just after.
- * 3. The bookmark never claims more than was evicted. The slot may: whoever finds it ahead of the
- *    bookmark sweeps. So nothing, be it Redis or an invisible commit, makes us hold the log back.
+ * 3. The bookmark never claims more than was evicted and indexed. The slot may: whoever finds it
+ *    ahead of the bookmark sweeps, and has the indexes catch up. So neither Redis nor an invisible
+ *    commit makes us hold the log back, and a search engine only for LONGEST_INDEXING.
  */
 #include "leader.h"
 
@@ -14,6 +15,7 @@
 
 #include "bookmark.h"
 #include "dimserve/lookup/following.h"
+#include "dimserve/lookup/indexes.h"
 #include "relations.h"
 
 #define SAMPLE_EVERY (200 * MSEC)
@@ -21,6 +23,7 @@
 /* While changes keep coming, they are gathered for this long and evicted together. */
 #define LONGEST_BATCH (10 * MSEC)
 #define LONGEST_INVISIBILITY (300 * MSEC)
+#define LONGEST_INDEXING (30 * SECOND)
 /* Every size that a page of the log can have is a multiple of this. */
 #define LOG_PAGE_UNIT 1024
 
@@ -53,6 +56,11 @@ struct leader {
     lsn_t received;
     lsn_t evicted;
     lsn_t confirmed;
+    /* The engines have the changes up to `indexed`; and up to `marked` once they reach `mark`. */
+    lsn_t indexed;
+    lsn_t marked;
+    uint64_t mark;
+    usec_t marked_at;
     bool synchronous; /* commits may be waiting for our confirmation */
 
     struct sample samples[MAX_SAMPLES]; /* not yet vouched for, oldest first */
@@ -64,8 +72,8 @@ struct leader *leader_new(struct coverage *coverage, struct stream *stream, lsn_
 {
     struct leader *leader = xmalloc(sizeof *leader);
     *leader = (struct leader){
-        coverage,          coverage->control, stream, evictions_new(coverage->service),
-        .received = start, .evicted = start};
+        coverage,          coverage->control, stream,         evictions_new(coverage->service),
+        .received = start, .evicted = start,  .marked = start};
     leader->relations = relations_new(coverage, leader->evictions);
     bookmark_resume(coverage, stream_history(stream), start);
     return leader;
@@ -169,7 +177,7 @@ static bool evict_gathered(struct leader *leader, struct error *error)
     }
     /* What Redis misses is owed to it, and nothing is vouched for until that is paid. */
     struct error owed;
-    UNUSED bool told = evictions_flush(leader->evictions, &owed);
+    UNUSED bool told = evictions_flush(leader->evictions, false, &owed);
     leader->evicted = leader->received;
     leader->xids.len = 0;
     if (leader->xid)
@@ -227,10 +235,25 @@ static void vouch(struct leader *leader)
             leader->sample_count * sizeof(struct sample));
 }
 
+static void note_indexed(struct leader *leader)
+{
+    struct service *service = leader->coverage->service;
+    if (!indexes_reached(service, leader->mark))
+        return;
+    leader->indexed = leader->marked;
+    leader->marked = leader->evicted;
+    leader->mark = indexes_mark(service);
+    leader->marked_at = clock_now();
+    if (indexes_reached(service, leader->mark))
+        leader->indexed = leader->marked;
+}
+
 static void confirm(struct leader *leader)
 {
-    bookmark_save(leader->coverage, stream_history(leader->stream), leader->evicted);
-    stream_confirm(leader->stream, leader->evicted);
+    note_indexed(leader);
+    bool may_wait = !leader->synchronous && clock_now() < leader->marked_at + LONGEST_INDEXING;
+    bookmark_save(leader->coverage, stream_history(leader->stream), leader->indexed);
+    stream_confirm(leader->stream, may_wait ? leader->indexed : leader->evicted);
     leader->confirmed = leader->evicted;
 }
 
