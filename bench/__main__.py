@@ -17,6 +17,7 @@ PARTS = {
     "changes": "from Kafka to PostgreSQL beside the peers, and memory use under a backlog",
     "clickhouse": "from Kafka to ClickHouse through a crash, beside its client; a report",
     "phoenix": "a lookup in Phoenix: direct, and through dimserve, cold and cached",
+    "indexes": "a lookup by two columns: by a scan, by each kind of index, and cached",
 }
 MODULES = {part: importlib.import_module(f"bench.{part}") for part in PARTS}
 
