@@ -45,6 +45,7 @@ class ClickHouse(Store):
         "texts": "Array(Nullable(String))",
     }
     tables = 6
+    has_indexes = False
 
     _FITTED: ClassVar = {
         "float32": _comparable,
@@ -138,6 +139,7 @@ class ClickHouse(Store):
 
 class CurrentClickHouse(ClickHouse):
     server = CurrentClickHouseServer
+    has_indexes = True
     types: ClassVar = ClickHouse.types | {
         "boolean": "Bool",
         "date": "Date32",
@@ -148,3 +150,16 @@ class CurrentClickHouse(ClickHouse):
         "date": _within(1900, 2299),
         "timestamp_tz": _within(1900, 2299),
     }
+
+    def prepare_for_small_index(self, name):
+        """Creates it, since the usual granule would hold all of its rows."""
+        self.database.execute(
+            f"CREATE TABLE {name} (id Int64, city Nullable(String), n Nullable(Int64),"
+            " pad Nullable(String), _version UInt64, _deleted UInt8)"
+            " ENGINE = ReplacingMergeTree(_version) ORDER BY id SETTINGS index_granularity = 16"
+        )
+
+    def amount_read(self, name, service):
+        return self.database.value(
+            "SELECT sum(value) FROM system.events WHERE event = 'SelectedMarks'"
+        )

@@ -79,6 +79,9 @@ class Phoenix(Store):
     def count(self, name):
         return super().count(name.upper())
 
+    def amount_read(self, name, service):
+        return self.database.server.hbase.rows_read(f"{self.database.name}.{name.upper()}")
+
     def drop(self, name):
         super().drop(name.upper())
 

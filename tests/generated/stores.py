@@ -8,6 +8,7 @@ import json
 import uuid
 from datetime import date, datetime, time
 from decimal import Decimal
+from pathlib import Path
 from typing import ClassVar
 
 from psycopg.types.json import Jsonb
@@ -22,6 +23,7 @@ class Store:
     key_kinds = None  # those that can be in a key, unless all can
     tables = None  # how many the property test makes, unless one keyed by each kind; at least 3
     empty_is_null = False  # whether empty text and bytes are stored as NULL
+    has_indexes = True  # whether it can make one of its own
     settings: ClassVar = {}  # that dimserve needs for it
 
     def __init__(self, database):
@@ -67,6 +69,22 @@ class Store:
         sql = f"SELECT count(*) FROM {self.relation(self.created_name(name))}"
         [(count,)] = self.database.query(sql, [])
         return count
+
+    def prepare_for_small_index(self, name):
+        """Before dimserve creates (id, city, n, pad), has an index pay off in a few rows."""
+
+    def effort(self, name, start, look_up):
+        """How much of a table it reads for look_up(service), where start() gives the service."""
+        service = start()
+        before = self.amount_read(name, service)
+        look_up(service)
+        amount = self.amount_read(name, service) - before
+        service.stop()
+        return amount
+
+    def amount_read(self, name, service):
+        """A running total from its statistics, in any unit, for a table that dimserve created."""
+        raise NotImplementedError
 
     def drop(self, name):
         """Drops a table that dimserve created."""
@@ -178,6 +196,25 @@ class Postgres(Store):
     def quote(self, name):
         return super().quote(name).replace("%", "%%")
 
+    def effort(self, name, start, look_up):
+        """A server process is sure to have reported only when it has ended."""
+
+        def rows_read():
+            self.database.execute(
+                "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity"
+                " WHERE datname = current_database() AND pid <> pg_backend_pid()"
+                " AND backend_type = 'client backend'"
+            )
+            total = "seq_tup_read + idx_tup_fetch"
+            sql = f"SELECT {total} FROM pg_stat_user_tables WHERE relname = %s"
+            return self.database.value(sql, [name])
+
+        before = rows_read()
+        service = start()
+        look_up(service)
+        service.stop()
+        return rows_read() - before
+
     def placeholder(self, column):
         return f"CAST(%s AS {self.types[column.kind_name]})"
 
@@ -223,6 +260,10 @@ class Sqlite(Store):
 
     def outages(self):
         return [self._locked]
+
+    def amount_read(self, name, service):
+        """SQLite runs inside dimserve, so these are the bytes that its process has read."""
+        return int(Path(f"/proc/{service.pid}/io").read_text().split()[1])
 
     @contextlib.contextmanager
     def _locked(self):

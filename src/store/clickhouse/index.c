@@ -6,7 +6,6 @@
 #include "../sql.h"
 #include "types.h"
 
-#define FILTER "bloom_filter(0.001) GRANULARITY 1"
 #define MUTATION_POLL (100 * MSEC)
 
 /* Without the first, FINAL ignores skipping indexes. Without the second, it may skip the granule
@@ -123,6 +122,17 @@ bool ch_index_state(struct store *store, const struct table *table,
     return ch_end(&call, ok);
 }
 
+/* A Bloom filter takes neither of these. A set does, but is larger and slower to search. */
+static const char *kind_for(const struct table *table, const struct column_list *columns)
+{
+    for (size_t i = 0; i < columns->count; i++) {
+        const char *type = table->columns[columns->at[i]].store_type;
+        if (strstr(type, "Decimal") || strstr(type, "Date32"))
+            return "set(0)";
+    }
+    return "bloom_filter(0.001)";
+}
+
 /* In one statement, so that the index is never there without its mutation. */
 static bool declare(struct ch_call *call, const struct table *table,
                     const struct column_list *columns, const char *name)
@@ -134,7 +144,8 @@ static bool declare(struct ch_call *call, const struct table *table,
         ch_add(call, i ? ", " : "(");
         ch_add_name(&call->sql, table->columns[columns->at[i]].name);
     }
-    buf_printf(&call->sql, ") TYPE " FILTER ", MATERIALIZE INDEX %s", name);
+    buf_printf(&call->sql, ") TYPE %s GRANULARITY 1, MATERIALIZE INDEX %s",
+               kind_for(table, columns), name);
     return ch_change(call);
 }
 
