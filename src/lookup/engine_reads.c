@@ -4,7 +4,7 @@
 #include "queue.h"
 
 /* Keys that may be proposed in vain before the store is asked instead, where that is allowed. */
-#define MAX_VAIN_KEYS 10000
+#define MAX_VAIN_KEYS 4000
 /* Each round asks for so many times the keys of the last. */
 #define GROWTH 8
 

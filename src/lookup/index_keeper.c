@@ -25,10 +25,9 @@ struct index_keeper {
     struct loan idle[STORE_WORKERS + 1];
     size_t idle_count;
 
-    uint64_t turns;
+    uint64_t rounds;
     enum index_state state;
-    struct error trouble; /* how the last turn failed */
-    bool overdue;         /* a turn failed while keys were owed, and none has paid since */
+    struct error trouble; /* how the last round failed; one that succeeds has paid what was owed */
     struct error doubt;   /* how a search failed, until a later one succeeds */
     uint64_t doubts;
 
@@ -38,6 +37,7 @@ struct index_keeper {
     uint64_t paying_keys;
     uint64_t owed_all;
     uint64_t paying_all;
+    bool only_surplus; /* is left to be paid of that, and such entries mislead no lookup */
 };
 
 static uint64_t earlier(uint64_t a, uint64_t b)
@@ -59,11 +59,16 @@ static bool is_catching_up(const struct index_keeper *keeper)
     return earlier(keeper->owed_all, keeper->paying_all) != NO_MARK;
 }
 
+static bool is_behind(const struct index_keeper *keeper)
+{
+    return keeper->owed_all != NO_MARK || (keeper->paying_all != NO_MARK && !keeper->only_surplus);
+}
+
 bool index_keeper_usable(struct index_keeper *keeper)
 {
     pthread_mutex_lock(&keeper->lock);
     bool usable = keeper->state == INDEX_READY && !keeper->trouble.kind && !keeper->doubt.kind &&
-                  !keeper->overdue && !is_catching_up(keeper);
+                  !is_behind(keeper);
     pthread_mutex_unlock(&keeper->lock);
     return usable;
 }
@@ -77,7 +82,7 @@ static const char *explain(const struct index_keeper *keeper, struct error *why)
     if (keeper->state != INDEX_READY) {
         error_set(why, ERROR_FAILED, "it is not built yet; run `dimserve index build %s`",
                   keeper->listed->name);
-    } else if (keeper->overdue || is_catching_up(keeper)) {
+    } else if (is_behind(keeper)) {
         error_set(why, ERROR_FAILED, "it is catching up with changes");
         return "behind";
     }
@@ -275,6 +280,7 @@ static struct round begin_round(struct index_keeper *keeper)
     if (keeper->paying_all == NO_MARK) {
         keeper->paying_all = keeper->owed_all;
         keeper->owed_all = NO_MARK;
+        keeper->only_surplus = false;
         catch_up_reset(&keeper->catch_up);
     }
     struct round round = {{keeper->owed.keys, keeper->paying_all != NO_MARK},
@@ -306,15 +312,15 @@ static void end_round(struct index_keeper *keeper, struct round *round)
         if (keeper->trouble.kind)
             log_info("the engine of an index of %s answers again", keeper->listed->name);
         keeper->state = round->state;
+        keeper->only_surplus = keeper->catch_up.rows_done;
         if (round->doubts == keeper->doubts)
             keeper->doubt.kind = ERROR_NONE;
         if (round->caught_up)
             keeper->paying_all = NO_MARK;
     }
-    keeper->overdue = keeper->trouble.kind && keeper->owed_keys != NO_MARK;
     keeper->trouble = round->error;
     keeper->paying_keys = NO_MARK;
-    keeper->turns++;
+    keeper->rounds++;
     buf_free(&round->changed.keys);
     pthread_cond_broadcast(&keeper->progress);
 }
@@ -364,7 +370,7 @@ struct index_keeper *index_keeper_start(struct service *service,
 bool index_keeper_await_start(struct index_keeper *keeper, struct error *error)
 {
     pthread_mutex_lock(&keeper->lock);
-    while (keeper->turns == 0)
+    while (keeper->rounds == 0)
         pthread_cond_wait(&keeper->progress, &keeper->lock);
     bool refused = keeper->trouble.kind == ERROR_SETTINGS || keeper->trouble.kind == ERROR_DENIED;
     if (refused)

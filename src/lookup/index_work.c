@@ -167,8 +167,9 @@ static bool list_rows(const struct index_work *work, struct search *page, bool *
     return ok;
 }
 
-static bool mend(const struct index_work *work, const struct search *page, size_t *mended,
-                 struct arena *arena, struct error *error)
+/* Surplus entries change no answer, so their deletion need not show at once. */
+static bool mend(const struct index_work *work, const struct search *page,
+                 struct catch_up *catch_up, struct arena *arena, struct error *error)
 {
     struct index_entry *entries = read_entries(work, page->keys, page->count, arena, error);
     enum entry_standing standings[KEYS_PER_PAGE];
@@ -179,7 +180,10 @@ static bool mend(const struct index_work *work, const struct search *page, size_
     for (size_t i = 0; i < page->count; i++)
         if (standings[i] != ENTRY_AGREES)
             entries[wrong++] = entries[i];
-    *mended += wrong;
+    catch_up->mended += wrong;
+    if (catch_up->rows_done && page->count == page->limit)
+        return index_sync(work->engine, work->store, work->table, work->index, entries, wrong,
+                          false, PATIENCE, error);
     return put_entries(work, entries, wrong, arena, error);
 }
 
@@ -209,7 +213,7 @@ bool index_work_catch_up(const struct index_work *work, struct catch_up *catch_u
         page.after = buf_str(&catch_up->last);
     bool more = false;
     bool ok = list_page(work, catch_up, &page, &more, &arena, error) &&
-              (page.count == 0 || mend(work, &page, &catch_up->mended, &arena, error));
+              (page.count == 0 || mend(work, &page, catch_up, &arena, error));
     *done = ok && !more && catch_up->rows_done;
     if (ok) {
         catch_up->rows_done |= !more;

@@ -9,6 +9,7 @@ import os
 
 import pytest
 
+from search.shop import Shop
 from servers.opensearch import ElasticsearchServer, OpenSearchServer
 from servers.solr import SolrCloudServer, SolrServer
 
@@ -42,3 +43,9 @@ def engine(engine_server):
     if not engine_server.running:
         engine_server.start()
     return Engine(engine_server)
+
+
+@pytest.fixture
+def shop(postgres, engine, start_proxy, start_service, tmp_path):
+    proxy = start_proxy(engine.server.port)
+    return Shop(postgres, engine.new_index(), proxy, start_service, tmp_path)
