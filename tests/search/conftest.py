@@ -5,11 +5,14 @@ def test_something(engine, start_service):
     start_service(tables=[{"name": "t", "indexes": [{"columns": ["a"], "engine": index.url}]}])
 """
 
+import functools
 import os
 
 import pytest
 
+from search.indexed import Indexed
 from search.shop import Shop
+from servers.gateway import Gateway
 from servers.opensearch import ElasticsearchServer, OpenSearchServer
 from servers.solr import SolrCloudServer, SolrServer
 
@@ -49,3 +52,15 @@ def engine(engine_server):
 def shop(postgres, engine, start_proxy, start_service, tmp_path):
     proxy = start_proxy(engine.server.port)
     return Shop(postgres, engine.new_index(), proxy, start_service, tmp_path)
+
+
+@pytest.fixture
+def indexed(tmp_path, start_service):
+    """indexed(database, url, columns=["v"]): see indexed.py."""
+    return functools.partial(Indexed, tmp_path, start_service)
+
+
+@pytest.fixture
+def start_gateway(engine, cleanup):
+    """start_gateway(**options): a servers.gateway.Gateway before the engine."""
+    return lambda **options: cleanup.enter_context(Gateway(engine.server.port, **options))
