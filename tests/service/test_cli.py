@@ -20,7 +20,7 @@ BEIJING = {
 }
 
 
-@pytest.mark.parametrize("command", ["serve", "demo", "check", "load"])
+@pytest.mark.parametrize("command", ["serve", "demo", "check", "index", "load"])
 def test_each_command_has_help(command):
     assert f"\n  {command} " in run_dimserve("--help").stdout
     result = run_dimserve(command, "--help")
