@@ -7,8 +7,8 @@ import re
 import signal
 
 import pytest
-from building import IndexCommand
 
+from search.building import IndexCommand
 from servers import free_port, run_dimserve, wait_until
 from servers.search import NOTE_ID
 from servers.waiting import PATIENCE
