@@ -99,11 +99,18 @@ def test_an_index_that_is_emptied_gives_no_answer(engine, sqlite, indexed):
     assert page(service, {"v": "a"}).status == 503
 
 
-def test_a_404_from_a_gateway_is_not_a_missing_index(engine, sqlite, indexed, start_gateway):
+@pytest.mark.parametrize(
+    "about_collections",
+    [(404, "no such route"), (200, {"responseHeader": {"status": 0}})],
+    ids=["from_a_gateway", "for_want_of_a_replica"],
+)
+def test_a_404_alone_is_not_a_missing_index(
+    engine, sqlite, indexed, start_gateway, about_collections
+):
     gateway = start_gateway()
     table = indexed(sqlite, engine.new_index().url_through(gateway)).succeed("build")
     service = table.serve(v="a")
-    gateway.answer = lambda target: (404, "no such route")
+    gateway.answer = lambda target: about_collections if "/admin/" in target else (404, "none")
 
     assert service.post_changes([insert("dim_t", id=3, v="c")]).status == 503
 

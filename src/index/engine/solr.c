@@ -51,12 +51,16 @@ static bool command(struct engine *engine, struct request *request, deadline_t d
     return ok;
 }
 
-/* Any server can say 404, and a change must not go unindexed on the word of a proxy. */
-static bool fail_missing(struct engine *engine, deadline_t deadline, struct error *error)
+/* A 404 may also be a proxy's, or mean that no replica is up, and then a change must wait. Solr
+ * refuses this question with a 400 where it has no such collection, or no collections at all. */
+static bool explain_404(struct engine *engine, deadline_t deadline, struct error *error)
 {
     struct request request = {"GET"};
-    buf_add_text(&request.target, "/solr/admin/info/health?wt=json");
-    return command(engine, &request, deadline, error) &&
+    buf_printf(&request.target,
+               "/solr/admin/collections?action=CLUSTERSTATUS&wt=json&collection=%s", engine->name);
+    if (command(engine, &request, deadline, error))
+        return fail(error, ERROR_FAILED, "%s exists, but no replica answers", engine->address);
+    return request.status == 400 &&
            fail(error, ERROR_NOT_FOUND, "%s does not exist", engine->address);
 }
 
@@ -70,7 +74,7 @@ static bool get(struct engine *engine, const json_t *ids, json_t *found, deadlin
     }
     json_t *reply = send_checked(engine, &request, deadline, error);
     if (request.status == 404)
-        return fail_missing(engine, deadline, error);
+        return explain_404(engine, deadline, error);
     const json_t *documents = member_at(reply, "response.docs");
     bool ok = reply && (json_is_array(documents) || request_incomplete(engine, error));
     for (size_t i = 0; i < json_array_size(documents); i++) {
