@@ -175,7 +175,7 @@ def run(options: Options) -> None:
     with ExitStack() as stack:
         results.progress("indexes: starting the servers")
         servers = {
-            name: (title, start(stack, server(tuned=True, heap="1g")))
+            name: (title, start(stack, server(tuned=True, heap="1g")))  # type: ignore[no-untyped-call]
             for name, (title, server) in _ENGINES.items()
             if any(index == name for _, index in chosen)
         }
