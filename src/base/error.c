@@ -2,7 +2,6 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <unistr.h>
 
 static const struct {
     const char *code;
@@ -22,13 +21,10 @@ void error_set(struct error *error, enum error_kind kind, const char *format, ..
     va_end(arguments);
 
     /* Messages quote users' bytes, and may be cut in the middle of a character. */
-    size_t len = strlen(message);
-    for (const uint8_t *bad = (const uint8_t *)message;
-         (bad = u8_check(bad, len - (size_t)((const char *)bad - message)));)
-        message[(const char *)bad - message] = '?';
+    mend_utf8(message);
 
     error->kind = kind;
-    memcpy(error->message, message, len + 1);
+    memcpy(error->message, message, strlen(message) + 1);
 }
 
 const char *error_code(enum error_kind kind)

@@ -2,12 +2,14 @@
 
 #include <errno.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
-#include <time.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "dimserve/base/limits.h"
 #include "dimserve/base/metrics.h"
+#include "log_line.h"
 
 #define LONGEST_MESSAGE (2 * KIB)
 #define LONGEST_BACKLOG (256 * KIB)
@@ -18,41 +20,28 @@ static struct {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     pthread_t writer;
+    FILE *real_stderr;
     struct buf backlog;
     uint64_t dropped; /* since the writer last said so */
     bool writer_runs;
     bool stopping;
 } logger = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 
+static atomic_bool as_json;
+static bool quiet;
+
+/* A pipe takes a long write in pieces, and no other thread's line may come between them. */
 static void write_all(struct str text)
 {
+    static pthread_mutex_t writing = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&writing);
     while (text.len > 0) {
         ssize_t written = write(STDERR_FILENO, text.data, text.len);
         if (written < 0 && errno != EINTR)
-            return;
+            break;
         text = str_skip(text, written < 0 ? 0 : (size_t)written);
     }
-}
-
-static void add_heading(struct buf *line, const char *level)
-{
-    usec_t now = clock_wall();
-    struct tm parts;
-    char date[sizeof "2000-01-01T00:00:00"] = "";
-    (void)strftime(date, sizeof date, "%FT%T", gmtime_r(&(time_t){now / SECOND}, &parts));
-    buf_printf(line, "%s.%03dZ %-5s ", date, (int)(now % SECOND / MSEC), level);
-}
-
-static void add_escaped(struct buf *line, const char *message)
-{
-    for (const char *c = message; *c; c++) {
-        if (*c == '\n')
-            buf_add_text(line, "\\n");
-        else if ((unsigned char)*c < ' ' || *c == '\x7f')
-            buf_printf(line, "\\x%02x", (unsigned)*c);
-        else
-            buf_add_char(line, *c);
-    }
+    pthread_mutex_unlock(&writing);
 }
 
 /* Waits for lines and takes them all. False once there will be no more. */
@@ -64,9 +53,10 @@ static bool take_backlog(struct buf *lines)
     *lines = logger.backlog;
     logger.backlog = (struct buf){0};
     if (logger.dropped > 0) {
-        add_heading(lines, "warn");
-        buf_printf(lines, "%ju lines were dropped: standard error is not read fast enough\n",
-                   (uintmax_t)logger.dropped);
+        char *message = xasprintf("%ju lines were dropped: standard error is not read fast enough",
+                                  (uintmax_t)logger.dropped);
+        log_line_add(lines, as_json, "warn", str_of(message), NULL);
+        free(message);
         logger.dropped = 0;
     }
     if (lines->len == 0) {
@@ -87,8 +77,40 @@ static void *run_writer(UNUSED void *argument)
     return NULL;
 }
 
+/* Not left to the writer: these may be the last words before an abort. */
+static ssize_t log_printed(UNUSED void *cookie, const char *bytes, size_t len)
+{
+    struct buf lines = {0};
+    for (struct str rest = {bytes, len}; rest.len > 0;) {
+        const char *end = memchr(rest.data, '\n', rest.len);
+        struct str line = {rest.data, end ? (size_t)(end - rest.data) : rest.len};
+        if (line.len > 0)
+            log_line_add(&lines, as_json, "warn", line, NULL);
+        rest = str_skip(rest, line.len + (end != NULL));
+    }
+    write_all(buf_str(&lines));
+    buf_free(&lines);
+    return (ssize_t)len;
+}
+
+/* Some libraries' warnings have no callback, such as libpq's about its password file. glibc lets a
+ * program assign to `stderr`. The stream is never closed, as a library may have kept it. */
+static void capture_stderr(void)
+{
+    static FILE *capture;
+    static char buffer[LONGEST_MESSAGE];
+    if (!capture) {
+        capture = fopencookie(NULL, "w", (cookie_io_functions_t){.write = log_printed});
+        if (!capture || setvbuf(capture, buffer, _IOLBF, sizeof buffer) != 0)
+            abort();
+    }
+    logger.real_stderr = stderr;
+    stderr = capture;
+}
+
 void log_start(void)
 {
+    capture_stderr();
     pthread_mutex_lock(&logger.lock);
     logger.stopping = false;
     logger.writer_runs = pthread_create(&logger.writer, NULL, run_writer, NULL) == 0;
@@ -110,6 +132,7 @@ void log_stop(void)
         pthread_detach(logger.writer);
     else if (started)
         pthread_join(logger.writer, NULL);
+    stderr = logger.real_stderr;
 }
 
 /* False when there is no writer to hand it to. */
@@ -128,20 +151,40 @@ static bool hand_to_writer(struct str line)
     return taken;
 }
 
-PRINTF_LIKE(2, 0) static void log_line(const char *level, const char *format, va_list arguments)
+static void submit(const char *level, const char *message, json_t *fields)
 {
-    char message[LONGEST_MESSAGE];
-    (void)vsnprintf(message, sizeof message, format, arguments);
     struct buf line = {0};
-    add_heading(&line, level);
-    add_escaped(&line, message);
-    buf_add_char(&line, '\n');
+    log_line_add(&line, as_json, level, str_of(message), fields);
     if (!hand_to_writer(buf_str(&line)))
         write_all(buf_str(&line));
     buf_free(&line);
 }
 
-static bool quiet;
+PRINTF_LIKE(2, 0) static void log_line(const char *level, const char *format, va_list arguments)
+{
+    char message[LONGEST_MESSAGE];
+    (void)vsnprintf(message, sizeof message, format, arguments);
+    submit(level, message, NULL);
+}
+
+void log_warn_fields(const char *message, json_t *fields)
+{
+    submit("warn", message, fields);
+    json_decref(fields);
+}
+
+void log_failure(const char *message)
+{
+    if (as_json)
+        submit("error", message, NULL);
+    else
+        (void)fprintf(stderr, "dimserve: %s\n", message);
+}
+
+void log_set_json(bool json)
+{
+    as_json = json;
+}
 
 void log_quiet(void)
 {

@@ -5,6 +5,7 @@ base_sources = files(
   'clock.c',
   'error.c',
   'log.c',
+  'log_line.c',
   'loop.c',
   'metrics.c',
   'metrics_process.c',

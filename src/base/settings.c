@@ -132,6 +132,8 @@ static const struct setting schema[] = {
     {"feeds", &setting_groups, .members = feed_schema, .add = add_feed},
     {"routes", &setting_groups, .members = route_schema, .add = add_route},
     {"route_table", &setting_name, TOP(route_table)},
+    {"log_format", &setting_log_format, TOP(log_json), "text", "DIMSERVE_LOG_FORMAT"},
+    {"slow_lookup", &setting_duration, TOP(slow_lookup), "1s"},
     {0},
 };
 

@@ -325,6 +325,13 @@ static bool parse_action(struct assignment to, struct error *error)
            fail(error, ERROR_SETTINGS, "must be \"apply\" or \"evict\"");
 }
 
+static bool parse_log_format(struct assignment to, struct error *error)
+{
+    *(bool *)to.field = strcasecmp(to.text, "json") == 0;
+    return *(bool *)to.field || strcasecmp(to.text, "text") == 0 ||
+           fail(error, ERROR_SETTINGS, "must be \"text\" or \"json\"");
+}
+
 static bool parse_engine(struct assignment to, struct error *error)
 {
     if (strcasecmp(to.text, "store") == 0)
@@ -345,6 +352,7 @@ static bool parse_engine(struct assignment to, struct error *error)
 
 const struct setting_type setting_engine = {SHAPE_STRING, parse_engine, clear_text};
 const struct setting_type setting_action = {SHAPE_STRING, parse_action};
+const struct setting_type setting_log_format = {SHAPE_STRING, parse_log_format};
 const struct setting_type setting_brokers = {SHAPE_STRING, parse_brokers, clear_text};
 const struct setting_type setting_properties = {SHAPE_STRINGS, parse_property, clear_names};
 const struct setting_type setting_route_source = {SHAPE_STRING, parse_route_source, clear_text};

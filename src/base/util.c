@@ -4,11 +4,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/random.h>
+#include <unistd.h>
+#include <unistr.h>
 
 static void *checked(void *memory)
 {
     if (!memory) {
-        (void)fputs("dimserve: out of memory\n", stderr);
+        /* Not through `stderr`, which may lead to the log, and so to another allocation. */
+        static const char message[] = "dimserve: out of memory\n";
+        UNUSED ssize_t written = write(STDERR_FILENO, message, sizeof message - 1);
         abort();
     }
     return memory;
@@ -70,4 +74,12 @@ uint64_t random_u64(void)
     if (getentropy(&bits, sizeof bits) != 0)
         abort();
     return bits;
+}
+
+void mend_utf8(char *text)
+{
+    size_t len = strlen(text);
+    for (const uint8_t *bad = (const uint8_t *)text;
+         (bad = u8_check(bad, len - (size_t)((const char *)bad - text)));)
+        text[(const char *)bad - text] = '?';
 }

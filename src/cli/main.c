@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "commands.h"
+#include "dimserve/base/log.h"
 
 #define EXIT_USAGE 2
 
@@ -109,8 +110,8 @@ static const char options_help[] =
     "      --version           Print the version\n"
     "\n"
     "An option beats the environment, which beats the file. The variables are\n"
-    "DIMSERVE_LISTEN, DIMSERVE_DATABASE, DIMSERVE_REDIS, DIMSERVE_ADMIN_TOKEN and\n"
-    "DIMSERVE_READ_TOKEN.\n"
+    "DIMSERVE_LISTEN, DIMSERVE_DATABASE, DIMSERVE_REDIS, DIMSERVE_ADMIN_TOKEN,\n"
+    "DIMSERVE_READ_TOKEN and DIMSERVE_LOG_FORMAT.\n"
     "\n"
     "Exit status: 0 done, 1 failed, 2 wrong usage or settings.\n";
 
@@ -294,7 +295,7 @@ static int run(const struct invocation *invocation)
     if (ok)
         return EXIT_SUCCESS;
     (void)fflush(stdout);
-    (void)fprintf(stderr, "dimserve: %s\n", error.message);
+    log_failure(error.message);
     return error.kind == ERROR_SETTINGS ? EXIT_USAGE : EXIT_FAILURE;
 }
 

@@ -105,6 +105,7 @@ bool serve_until_stopped(struct settings *settings, const struct serve_steps *st
     /* Before any thread exists, so that all inherit the mask and only this one takes a signal. */
     sigset_t signals = stop_signals();
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    log_set_json(settings->log_json);
     log_start();
     raise_open_files_limit();
     bool ok = run_server(settings, steps, error);

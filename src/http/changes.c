@@ -12,6 +12,9 @@
 /* For a call to a store, unless `deadline` is longer: a bulk write takes more than a lookup. */
 #define PATIENCE (10 * SECOND)
 
+/* Over all requests, by verdict. */
+static _Atomic uint64_t posted[VERDICTS];
+
 struct posting {
     struct applier *applier;
     const struct format *format;
@@ -71,6 +74,7 @@ static void add_rejection(struct buf *out, size_t index, const char *reason)
 
 static void note_outcome(struct posting *posting, size_t index, const struct delivery *delivery)
 {
+    posted[delivery->verdict]++;
     switch (delivery->verdict) {
     case VERDICT_APPLIED:
         posting->applied += delivery->rows;
@@ -111,6 +115,7 @@ static bool apply_part(struct posting *posting, size_t first, size_t count, stru
             error->kind = ERROR_FAILED;
         return false;
     }
+    posted[VERDICT_REJECTED] += count - decoded;
     for (size_t i = 0; i < count; i++)
         if (faults[i])
             add_rejection(&posting->rejected, first + i, faults[i]);
@@ -161,4 +166,12 @@ bool changes_apply(struct request *request)
     arena_free(&posting.arena);
     buf_free(&posting.rejected);
     return ok;
+}
+
+void changes_write_metrics(struct buf *out)
+{
+    const char *name = "dimserve_posted_events_total";
+    metrics_write_counter_heading(out, name, "Events sent to /admin/changes, by their outcome.");
+    for (enum verdict verdict = 0; verdict < VERDICTS; verdict++)
+        metrics_write_sample(out, name, "result", verdict_name(verdict), (double)posted[verdict]);
 }

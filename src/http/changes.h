@@ -4,3 +4,5 @@
 #include "request.h"
 
 bool changes_apply(struct request *request);
+/* From any thread. */
+void changes_write_metrics(struct buf *out);

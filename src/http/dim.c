@@ -2,6 +2,7 @@
 
 #include "body.h"
 #include "intake.h"
+#include "slow.h"
 
 /* The segments before a key: "dim" and the table. */
 #define KEY_STARTS_AT 2
@@ -17,9 +18,16 @@ static void open_lookup(struct request *request, const struct query *query)
     request->lookup = lookup_new(request->http->lookups, request->table, &query->options);
 }
 
+/* A memory hit is answered without this, and so pays nothing for the log. */
+static void end_wait(void *request)
+{
+    slow_note(request);
+    request_resume(request);
+}
+
 static void start_lookup(struct request *request)
 {
-    if (!lookup_start(request->lookup, request_resume, request))
+    if (!lookup_start(request->lookup, end_wait, request))
         request_await(request);
 }
 

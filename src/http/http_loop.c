@@ -6,6 +6,7 @@
 
 #include "connection.h"
 #include "linger.h"
+#include "slow.h"
 
 /* A request's line and headers, and the headers of its answer, must fit in this. The daemon
  * clears all of it after each request, which costs a memory hit about 4% for every 8 KiB. */
@@ -57,6 +58,7 @@ static void on_tick(evutil_socket_t fd UNUSED, short what UNUSED, void *context)
 {
     struct http_loop *http = context;
     connections_sweep(http);
+    slow_report(false);
     loop_defer(http->loop, &http->run);
     /* A parked request keeps its connection listed, so none is suspended when the daemon stops. */
     if (http->stopping_since && LIST_EMPTY(&http->connections) && lookup_loop_idle(http->lookups))
@@ -182,4 +184,5 @@ void http_loop_join(struct http_loop *http)
 {
     pthread_join(http->thread, NULL);
     loop_free(http->loop);
+    slow_report(true);
 }

@@ -18,6 +18,7 @@ http_sources = files(
   'request.c',
   'routes.c',
   'server.c',
+  'slow.c',
   'status.c',
   'tables.c',
   'target.c',

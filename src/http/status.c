@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "changes.h"
 #include "dimserve/change/feeds.h"
 #include "dimserve/change/follow.h"
 #include "dimserve/lookup/indexes.h"
@@ -171,6 +172,23 @@ static void write_connections(struct buf *out, const struct site *site)
     }
 }
 
+static void write_indexes(struct buf *out, struct service *service)
+{
+    const char *name = "dimserve_index_ready";
+    metrics_write_gauge_heading(out, name, "Whether lookups can use a declared index.");
+    struct tableset *tables = catalog_tables(service_catalog(service));
+    for (size_t i = 0; i < tableset_count(tables); i++) {
+        struct table *table = tableset_at(tables, i);
+        for (size_t j = 0; j < table->declared_count; j++) {
+            struct index_report report;
+            indexes_report(service, table, &table->declared[j], &report);
+            metrics_write_labelled(out, name, "table", table->name);
+            buf_printf(out, ",index=\"%zu\"} %d\n", j + 1, strcmp(report.state, "ready") == 0);
+        }
+    }
+    tableset_unref(tables);
+}
+
 bool status_metrics(struct request *request)
 {
     const struct site *site = request->http->site;
@@ -180,6 +198,8 @@ bool status_metrics(struct request *request)
     if (site->follower)
         follower_write_metrics(site->follower, out);
     feeds_write_metrics(site->feeds, out);
+    changes_write_metrics(out);
+    write_indexes(out, site->service);
     write_connections(out, site);
     metrics_write_gauge(out, "dimserve_request_body_bytes", "Bytes held of large request bodies.",
                         (double)atomic_load(&site->body_bytes));

@@ -204,3 +204,8 @@ struct answer *lookup_answer(struct lookup *lookup)
 {
     return &lookup->answer;
 }
+
+struct lookup_outline lookup_outline(const struct lookup *lookup)
+{
+    return (struct lookup_outline){lookup->table, lookup->count, lookup->slots[0].question.where};
+}

@@ -6,6 +6,7 @@ import signal
 import pytest
 
 import sample
+from changes import canal, maxwell, truncate
 from sample import refusal
 from servers import REPOSITORY, wait_until
 
@@ -193,6 +194,18 @@ class TestMetrics:
         evicted = shared.evict("dim_city")
         assert shared.metric("dimserve_evictions_total") - before == evicted >= 2
 
+    def test_posted_events_are_counted_by_outcome(self, service):
+        two_rows = canal("INSERT", "a", [{"id": 1}, {"id": 2}])
+        keyless = maxwell("insert", "b", {"id": 1}, key=None)
+        assert service.post_changes([two_rows, truncate("a"), "{no}"], "canal").status == 422
+        assert service.post_changes([keyless]).status == 422
+        assert service.post_changes("[{").status == 400
+        counts = [
+            service.metric("dimserve_posted_events_total", result=result)
+            for result in ("applied", "skipped", "rejected")
+        ]
+        assert counts == [1, 1, 2]
+
     def test_no_label_comes_from_a_request(self, shared):
         for path in (
             "/planted",
@@ -217,7 +230,7 @@ class TestMetrics:
 
     def test_the_reference_lists_every_metric_and_no_other(self, shared):
         served = re.findall(r"^# TYPE (dimserve_\w+)", shared.get("/metrics").text, re.MULTILINE)
-        listed = re.findall(r"`(dimserve_\w+)", (REPOSITORY / "docs/api.md").read_text())
+        listed = re.findall(r"`(dimserve_\w+)", (REPOSITORY / "docs/monitoring.md").read_text())
         assert set(served) <= set(listed)
         # The rest are served only with `follow`, feeds or indexes.
         source = "".join(file.read_text() for file in (REPOSITORY / "src").rglob("*.c"))

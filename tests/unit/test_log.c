@@ -48,6 +48,58 @@ static void a_message_cannot_forge_a_line(UNUSED void **state)
     buf_free(&capture.text);
 }
 
+static void assert_json_line(struct str line, const char *message)
+{
+    json_t *object = json_loadb(line.data, line.len, 0, NULL);
+    assert_non_null(object);
+    if (message)
+        assert_string_equal(json_string_value(json_object_get(object, "message")), message);
+    assert_ptr_equal(memchr(line.data, '\n', line.len), line.data + line.len - 1);
+    json_decref(object);
+}
+
+static void assert_logged_as_json(const char *given, const char *message)
+{
+    struct capture capture;
+    capture_begin(&capture);
+    log_set_json(true);
+    log_warn("%s", given);
+    log_set_json(false);
+    capture_end(&capture);
+    read_to_end(&capture);
+    assert_json_line(buf_str(&capture.text), message);
+    buf_free(&capture.text);
+}
+
+static void any_bytes_make_one_json_object(UNUSED void **state)
+{
+    for (int byte = 1; byte <= UINT8_MAX; byte++)
+        assert_logged_as_json((char[]){(char)byte, 0}, byte < 0x80 ? (char[]){(char)byte, 0} : "?");
+    assert_logged_as_json("\xed\xa0\x80 \xc0\x80 名", "??? ?? 名");
+
+    struct buf cut_within_a_character = {0};
+    for (int i = 0; i < 2000; i++)
+        buf_add_text(&cut_within_a_character, "名");
+    assert_logged_as_json(buf_text(&cut_within_a_character), NULL);
+    buf_free(&cut_within_a_character);
+}
+
+static void what_a_library_prints_in_pieces_is_one_line(UNUSED void **state)
+{
+    struct capture capture;
+    capture_begin(&capture);
+    log_set_json(true);
+    log_start();
+    (void)fputs("[warn] ", stderr);
+    (void)fprintf(stderr, "%s\n\n", "trouble");
+    log_stop();
+    log_set_json(false);
+    capture_end(&capture);
+    read_to_end(&capture);
+    assert_json_line(buf_str(&capture.text), "[warn] trouble");
+    buf_free(&capture.text);
+}
+
 static void an_unread_log_drops_lines_and_says_so(UNUSED void **state)
 {
     struct capture capture;
@@ -69,6 +121,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_message_cannot_forge_a_line),
+        cmocka_unit_test(any_bytes_make_one_json_object),
+        cmocka_unit_test(what_a_library_prints_in_pieces_is_one_line),
         cmocka_unit_test(an_unread_log_drops_lines_and_says_so),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -42,6 +42,7 @@ enum result {
     X(COUNTER_REDIS_ERRORS, "dimserve_redis_errors_total", "Redis commands that failed.")          \
     X(COUNTER_STORE_ERRORS, "dimserve_store_errors_total", "Store queries that failed.")           \
     X(COUNTER_SHED, "dimserve_shed_total", "Requests refused because a queue was full.")           \
+    X(COUNTER_SLOW_LOOKUPS, "dimserve_slow_lookups_total", "Requests that reached slow_lookup.")   \
     X(COUNTER_LOG_DROPPED, "dimserve_log_dropped_total", "Log lines dropped.")
 
 enum counter {

@@ -89,6 +89,8 @@ struct settings {
     struct route_settings *routes;
     size_t route_count;
     char *route_table; /* or NULL */
+    bool log_json;
+    usec_t slow_lookup; /* 0: none is logged */
 };
 
 /* As typed on the command line; NULL where not given. */

@@ -30,6 +30,9 @@ pthread_t thread_start(const char *name, void *(*run)(void *context), void *cont
 /* Unpredictable bits from the kernel. */
 uint64_t random_u64(void);
 
+/* Replaces each byte that is not part of a UTF-8 character with a question mark. */
+void mend_utf8(char *text);
+
 /* Borrowed bytes, not NUL-terminated. `data` is NULL only where a function says what that means. */
 struct str {
     const char *data;

@@ -12,6 +12,11 @@ enum verdict {
     VERDICT_REJECTED, /* can never be applied as it is; none of its rows was */
 };
 
+#define VERDICTS (VERDICT_REJECTED + 1)
+
+/* "applied", "skipped" or "rejected" */
+const char *verdict_name(enum verdict verdict);
+
 /* A row that an event is about. */
 struct subject {
     struct str target; /* "<store>/<relation>" */

@@ -54,5 +54,14 @@ MUST_CHECK bool lookup_add(struct lookup *lookup, const struct condition *typed,
  * within the deadline. Call it in the same turn as lookup_find_table. */
 MUST_CHECK bool lookup_start(struct lookup *lookup, void (*done)(void *context), void *context);
 struct answer *lookup_answer(struct lookup *lookup);
+
+struct lookup_outline {
+    const struct table *table;
+    size_t keys;
+    struct conditions first; /* those of the first key */
+};
+
+/* What was asked. Only for a lookup that had to wait: no other holds on to its table. */
+struct lookup_outline lookup_outline(const struct lookup *lookup);
 /* At any time; `done` is not called afterwards. */
 void lookup_free(struct lookup *lookup);

@@ -238,3 +238,13 @@ bool applier_digest(struct applier *applier, const struct subject *subject, uint
     tableset_unref(served);
     return ok;
 }
+
+const char *verdict_name(enum verdict verdict)
+{
+    static const char *const names[VERDICTS] = {
+        [VERDICT_APPLIED] = "applied",
+        [VERDICT_SKIPPED] = "skipped",
+        [VERDICT_REJECTED] = "rejected",
+    };
+    return names[verdict];
+}

@@ -4,8 +4,6 @@
 #include "dimserve/change/applier.h"
 #include "state.h"
 
-#define VERDICTS (VERDICT_REJECTED + 1)
-
 enum trouble {
     TROUBLE_APPLYING, /* the feed is paused */
     TROUBLE_GROUP,    /* it is no member */

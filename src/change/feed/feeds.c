@@ -8,12 +8,6 @@
 /* What is under way at an interruption gets this long to be written and committed. */
 #define GRACE SECOND
 
-static const char *const verdict_names[VERDICTS] = {
-    [VERDICT_APPLIED] = "applied",
-    [VERDICT_SKIPPED] = "skipped",
-    [VERDICT_REJECTED] = "rejected",
-};
-
 static char *make_name(const struct feeds *feeds, size_t index)
 {
     const struct name_list *topics = &feeds->all[index].settings->topics;
@@ -149,7 +143,7 @@ static void write_events(const struct feeds *feeds, struct buf *out)
     for (size_t i = 0; i < feeds->count; i++) {
         for (size_t verdict = 0; verdict < VERDICTS; verdict++) {
             metrics_write_labelled(out, name, "feed", feeds->all[i].name);
-            buf_printf(out, ",result=\"%s\"} %ju\n", verdict_names[verdict],
+            buf_printf(out, ",result=\"%s\"} %ju\n", verdict_name(verdict),
                        (uintmax_t)feeds->all[i].events[verdict]);
         }
     }

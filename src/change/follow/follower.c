@@ -273,6 +273,8 @@ void follower_write_metrics(struct follower *follower, struct buf *out)
     metrics_write_gauge(out, "dimserve_follow_lag_seconds",
                         "Age of the last moment up to which all commits are known to be evicted.",
                         (double)follower_lag(follower) / SECOND);
+    metrics_write_gauge(out, "dimserve_follow_up", "Whether the stream vouches for its tables.",
+                        follower_healthy(follower, &(struct error){0}));
     metrics_write_gauge(out, "dimserve_follow_leader", "Whether this instance reads the stream.",
                         follower->leading);
 }
