@@ -12,6 +12,7 @@
     clickhouse ClickHouse, old and current, and its databases
     phoenix    HBase, Phoenix and the Query Server; phoenix_odd has unusual Query Servers
     kerberos   a Kerberos realm
+    prometheus Prometheus and promtool
     proxy      a TCP proxy that holds, cuts and refuses traffic
     dimserve   the program under test
     client     the HTTP client that talks to it

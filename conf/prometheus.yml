@@ -1,0 +1,16 @@
+# Prometheus settings that scrape dimserve: prometheus --config.file=prometheus.yml
+# If you run a Prometheus already, add the rule file and the job to its settings.
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+
+rule_files:
+  - prometheus-alerts.yml
+
+scrape_configs:
+  # The alert DimserveDown goes by this name. /metrics needs no token.
+  - job_name: dimserve
+    # scheme: https
+    static_configs:
+      # Every instance by its own address, never through a load balancer: each counts for itself.
+      - targets: ["127.0.0.1:8080"]
