@@ -7,13 +7,14 @@
 #include "dimserve/lookup/scans.h"
 
 static bool read_engine_state(struct table *table, const struct declared_index *index,
-                              enum index_state *state, struct error *error)
+                              enum index_state *state, bool *behind, struct error *error)
 {
     struct engine *engine = engine_new(table, index, error);
     printf("%s", engine ? engine_address(engine) : "a search engine");
     struct index_note note = {0};
     bool ok = engine && engine_read_note(engine, &note, clock_now() + CHECK_PATIENCE, error);
     *state = note.state;
+    *behind = note.behind != 0;
     buf_free(&note.bookmark);
     engine_free(engine);
     return ok;
@@ -28,20 +29,24 @@ static bool check_declared(struct store *store, struct table *table,
                table->columns[index->columns.at[i]].name);
     printf(") in %s", index->engine ? "" : "the store");
     enum index_state state;
+    bool behind = false;
     struct error error;
-    if (index->engine ? !read_engine_state(table, index, &state, &error)
+    if (index->engine ? !read_engine_state(table, index, &state, &behind, &error)
                       : !store_index_state(store, table, &index->columns, &state,
                                            clock_now() + CHECK_PATIENCE, &error)) {
         printf("\n  FAILED: %s\n", error.message);
         return false;
     }
-    printf(": %s\n", index_state_name(state));
-    if (state == INDEX_READY)
+    printf(": %s\n", behind ? "behind" : index_state_name(state));
+    if (state == INDEX_READY && !behind)
         return true;
     printf("  %s: %srun `dimserve index build %s`\n",
            table->scans ? "  note: lookups cannot use it yet"
                         : "FAILED: lookups cannot use it yet, and may not scan",
-           state == INDEX_BUILDING ? "unless a build is running, " : "", table->name);
+           behind                    ? "unless an instance is running, "
+           : state == INDEX_BUILDING ? "unless a build is running, "
+                                     : "",
+           table->name);
     return table->scans;
 }
 

@@ -13,6 +13,7 @@ struct build {
     struct hands hands;
     bool repairing;
     uint64_t id;
+    uint64_t behind; /* as the note had it at the beginning */
     atomic_size_t repaired[ENTRY_IS_SURPLUS + 1];
 };
 
@@ -79,7 +80,8 @@ static bool write_note(struct build *build, const struct place *place, struct er
     return ok;
 }
 
-/* Leaves the note alone where another build has finished meanwhile. */
+/* Leaves the note alone where another build has finished meanwhile, or where the index has fallen
+ * behind since this one began. */
 static bool update_note_once(struct build *build, const struct place *place, struct error *error)
 {
     struct index_note note = {0};
@@ -87,6 +89,8 @@ static bool update_note_once(struct build *build, const struct place *place, str
     bool ours = ok && !build->repairing && note.state == INDEX_BUILDING &&
                 read_bookmark(build->task->table, &note.bookmark, NULL) == build->id;
     buf_free(&note.bookmark);
+    if (ok && note.behind && note.behind == build->behind)
+        return write_note(build, NULL, error);
     if (!ok || note.state == INDEX_READY)
         return ok;
     return ours ? write_note(build, place, error)
@@ -114,6 +118,7 @@ static bool begin(struct build *build, struct place *place, struct index_tally *
     struct index_note note = {0};
     bool ok = engine_read_note(engine, &note, clock_now() + SWEEP_PATIENCE, error);
     tally->found = note.state;
+    build->behind = note.behind;
     build->repairing = note.state == INDEX_READY;
     if (ok && note.state == INDEX_BUILDING)
         build->id = read_bookmark(build->task->table, &note.bookmark, place);

@@ -101,45 +101,20 @@ static void copy_place(struct place *to, const struct place *from)
     set_place(to, from->passed, buf_str(&from->key));
 }
 
-static bool scan_rows(struct hands *hands, struct cursor *cursor, struct row **rows, size_t *count,
-                      struct arena *arena, struct error *error)
-{
-    struct scan scan = {0};
-    if (cursor->place.passed > 0 &&
-        !key_parse(hands->table, buf_str(&cursor->place.key), arena, &scan.after))
-        return fail(error, ERROR_FAILED, "a key of %s cannot be read back", hands->table->name);
-    for (;; cursor->limit /= 2) {
-        scan.limit = cursor->limit;
-        if (store_scan(hands->store, hands->table, &scan, rows, count, clock_now() + SWEEP_PATIENCE,
-                       error))
-            return true;
-        if (error->kind != ERROR_TOO_LARGE || cursor->limit == 1)
-            return false;
-    }
-}
-
-/* A row with no key can have no entry, and is left out. */
 static bool read_rows(struct hands *hands, struct cursor *cursor, struct page *page,
                       struct error *error)
 {
-    struct row *rows[SWEEP_PAGE];
-    size_t count;
-    if (!scan_rows(hands, cursor, rows, &count, &page->arena, error))
+    struct scan scan = {.limit = cursor->limit};
+    if (cursor->place.passed > 0 &&
+        !key_parse(hands->table, buf_str(&cursor->place.key), &page->arena, &scan.after))
+        return fail(error, ERROR_FAILED, "a key of %s cannot be read back", hands->table->name);
+    bool more;
+    if (!index_scan_entries(hands->store, hands->table, &hands->index, &scan, page->entries,
+                            &page->count, &more, &page->arena, SWEEP_PATIENCE, error))
         return false;
-    struct buf key = {0};
-    for (size_t i = 0; i < count; i++) {
-        key.len = 0;
-        if (row_key(hands->table, row_json(rows[i]), &key))
-            page->entries[page->count++] = (struct index_entry){
-                arena_copy(&page->arena, buf_str(&key)),
-                index_values(hands->table, &hands->index, rows[i], &page->arena)};
-        row_unref(rows[i]);
-    }
-    buf_free(&key);
-    cursor->ended = count < cursor->limit;
-    return cursor->ended || page->count > 0 ||
-           fail(error, ERROR_FAILED, "%zu or more rows of %s have NULL in their key", count,
-                hands->table->name);
+    cursor->limit = scan.limit;
+    cursor->ended = !more;
+    return true;
 }
 
 static bool read_keys(struct hands *hands, struct cursor *cursor, struct page *page,

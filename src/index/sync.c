@@ -73,6 +73,41 @@ bool index_read_entries(struct store *store, const struct table *table,
     return true;
 }
 
+static bool scan_halving(struct store *store, const struct table *table, struct scan *scan,
+                         struct row **rows, size_t *count, usec_t patience, struct error *error)
+{
+    for (; !store_scan(store, table, scan, rows, count, clock_now() + patience, error);
+         scan->limit /= 2)
+        if (error->kind != ERROR_TOO_LARGE || scan->limit == 1)
+            return false;
+    return true;
+}
+
+bool index_scan_entries(struct store *store, const struct table *table,
+                        const struct declared_index *index, struct scan *scan,
+                        struct index_entry *entries, size_t *count, bool *more, struct arena *arena,
+                        usec_t patience, struct error *error)
+{
+    struct row *rows[MAX_SEARCH_KEYS];
+    size_t found = 0;
+    *count = 0;
+    for (*more = true; *more && *count == 0; scan->offset += found) {
+        if (!scan_halving(store, table, scan, rows, &found, patience, error))
+            return false;
+        struct buf key = {0};
+        for (size_t i = 0; i < found; i++) {
+            key.len = 0;
+            if (row_key(table, row_json(rows[i]), &key))
+                entries[(*count)++] = (struct index_entry){
+                    arena_copy(arena, buf_str(&key)), index_values(table, index, rows[i], arena)};
+            row_unref(rows[i]);
+        }
+        buf_free(&key);
+        *more = found == scan->limit;
+    }
+    return true;
+}
+
 bool index_same_values(const struct declared_index *index, const struct str *a, const struct str *b)
 {
     if (!a || !b)

@@ -15,8 +15,9 @@ struct index_keeper {
     const struct table_settings *listed;
     size_t position;
     pthread_t thread;
-    struct store *store; /* the thread's, as is the next */
+    struct store *store; /* the thread's, as are the next two */
     struct catch_up catch_up;
+    struct notices notices;
 
     pthread_mutex_t lock;
     pthread_cond_t work;     /* for the thread */
@@ -27,6 +28,7 @@ struct index_keeper {
 
     uint64_t rounds;
     enum index_state state;
+    bool noticed;         /* the engine holds a notice that the index is behind */
     struct error trouble; /* how the last round failed; one that succeeds has paid what was owed */
     struct error doubt;   /* how a search failed, until a later one succeeds */
     uint64_t doubts;
@@ -68,7 +70,7 @@ bool index_keeper_usable(struct index_keeper *keeper)
 {
     pthread_mutex_lock(&keeper->lock);
     bool usable = keeper->state == INDEX_READY && !keeper->trouble.kind && !keeper->doubt.kind &&
-                  !is_behind(keeper);
+                  !is_behind(keeper) && !keeper->noticed;
     pthread_mutex_unlock(&keeper->lock);
     return usable;
 }
@@ -82,7 +84,7 @@ static const char *explain(const struct index_keeper *keeper, struct error *why)
     if (keeper->state != INDEX_READY) {
         error_set(why, ERROR_FAILED, "it is not built yet; run `dimserve index build %s`",
                   keeper->listed->name);
-    } else if (is_behind(keeper)) {
+    } else if (is_behind(keeper) || keeper->noticed) {
         error_set(why, ERROR_FAILED, "it is catching up with changes");
         return "behind";
     }
@@ -132,27 +134,14 @@ void index_keeper_take_back(struct index_keeper *keeper, struct loan loan)
         engine_free(loan.engine);
 }
 
-void changed_add(struct changed *changed, struct str key)
-{
-    changed->all |= changed->keys.len > MAX_OWED_BYTES;
-    if (changed->all) {
-        buf_free(&changed->keys);
-        return;
-    }
-    buf_add(&changed->keys, &key.len, sizeof key.len);
-    buf_add_str(&changed->keys, key);
-}
-
 /* Under the lock. Keys are kept beside `all`, since their writers do not wait for the rest. */
 static void owe(struct index_keeper *keeper, const struct changed *changed, uint64_t mark)
 {
-    bool fits = keeper->owed.keys.len <= MAX_OWED_BYTES;
+    bool fits = changed_join(&keeper->owed.keys, buf_str(&changed->keys));
     if (changed->all || !fits)
         keeper->owed_all = earlier(keeper->owed_all, mark);
-    if (fits && changed->keys.len) {
-        buf_add_str(&keeper->owed.keys, buf_str(&changed->keys));
+    if (fits && changed->keys.len)
         keeper->owed_keys = earlier(keeper->owed_keys, mark);
-    }
 }
 
 uint64_t index_keeper_hand(struct index_keeper *keeper, const struct changed *changed)
@@ -222,8 +211,9 @@ struct round {
     struct changed changed;
     uint64_t doubts;
     bool doubted;
+    enum index_lag lag;
 
-    enum index_state state;
+    struct index_sight sight;
     bool caught_up;
     struct error error;
 };
@@ -234,9 +224,10 @@ static bool work_on_engine(struct index_keeper *keeper, const struct index_work 
 {
     struct error *error = &round->error;
     usec_t patience = usec_max(keeper->service->settings->deadline, LEAST_LOOK_PATIENCE);
-    if (!index_work_look(work, round->doubted, &round->state, clock_now() + patience, error))
+    if (!index_work_look(work, round->doubted, round->lag, &keeper->notices, &round->sight,
+                         clock_now() + patience, error))
         return false;
-    if (round->state == INDEX_ABSENT)
+    if (round->sight.state == INDEX_ABSENT)
         return true;
     round->caught_up = false;
     return index_work_keys(work, buf_str(&round->changed.keys), error) &&
@@ -250,17 +241,18 @@ static bool work_on_table(struct index_keeper *keeper, struct table *table, stru
     if (!index->engine) {
         struct error away; /* the store's own health says so */
         if (catalog_state(keeper->service->catalog, table->store) != STORE_UP ||
-            !store_index_state(keeper->store, table, &index->columns, &round->state,
+            !store_index_state(keeper->store, table, &index->columns, &round->sight.state,
                                clock_now() + LEAST_LOOK_PATIENCE, &away))
-            round->state = INDEX_ABSENT;
+            round->sight.state = INDEX_ABSENT;
         return true;
     }
     struct loan loan;
-    bool ok =
-        index_keeper_lend(keeper, table, &loan, &round->error) &&
-        work_on_engine(
-            keeper, &(struct index_work){keeper->service, table, index, loan.engine, keeper->store},
-            round);
+    bool ok = index_keeper_lend(keeper, table, &loan, &round->error);
+    struct index_work work = {keeper->service, table,         index,
+                              loan.engine,     keeper->store, .narrow_index = *index};
+    work.narrow = table_narrowed(table, &work.narrow_index.columns);
+    ok = ok && work_on_engine(keeper, &work, round);
+    table_unref(work.narrow);
     index_keeper_take_back(keeper, loan);
     return ok;
 }
@@ -275,6 +267,13 @@ static void play(struct index_keeper *keeper, struct round *round)
     tableset_unref(tables);
 }
 
+static enum index_lag lag_of(const struct index_keeper *keeper)
+{
+    if (!is_behind(keeper))
+        return LAG_NONE;
+    return keeper->catch_up.has_last ? LAG_LONG : LAG_BRIEF;
+}
+
 static struct round begin_round(struct index_keeper *keeper)
 {
     if (keeper->paying_all == NO_MARK) {
@@ -286,6 +285,7 @@ static struct round begin_round(struct index_keeper *keeper)
     struct round round = {{keeper->owed.keys, keeper->paying_all != NO_MARK},
                           keeper->doubts,
                           keeper->doubt.kind != ERROR_NONE,
+                          lag_of(keeper),
                           .caught_up = true};
     keeper->owed.keys = (struct buf){0};
     keeper->paying_keys = keeper->owed_keys;
@@ -300,7 +300,8 @@ static void end_failed_round(struct index_keeper *keeper, struct round *round)
     struct buf later = keeper->owed.keys;
     keeper->owed.keys = round->changed.keys;
     round->changed.keys = later;
-    buf_add_str(&keeper->owed.keys, buf_str(&later));
+    if (!changed_join(&keeper->owed.keys, buf_str(&later)))
+        keeper->owed_all = earlier(keeper->owed_all, keeper->owed_keys);
     keeper->owed_keys = earlier(keeper->owed_keys, keeper->paying_keys);
 }
 
@@ -311,13 +312,16 @@ static void end_round(struct index_keeper *keeper, struct round *round)
     } else {
         if (keeper->trouble.kind)
             log_info("the engine of an index of %s answers again", keeper->listed->name);
-        keeper->state = round->state;
+        keeper->state = round->sight.state;
+        keeper->noticed = round->sight.noticed;
         keeper->only_surplus = keeper->catch_up.rows_done;
         if (round->doubts == keeper->doubts)
             keeper->doubt.kind = ERROR_NONE;
         if (round->caught_up)
             keeper->paying_all = NO_MARK;
     }
+    if (round->sight.abandoned)
+        owe(keeper, &(struct changed){.all = true}, ++keeper->service->index_marks);
     keeper->trouble = round->error;
     keeper->paying_keys = NO_MARK;
     keeper->rounds++;

@@ -3,11 +3,9 @@
  * What it is handed it keeps until that is done, through any outage. Safe from any thread. */
 #pragma once
 
+#include "changed.h"
 #include "dimserve/index/engine.h"
 #include "dimserve/lookup/indexes.h"
-
-/* The changed rows' keys that may wait for one index. Past that, it catches up with all rows. */
-#define MAX_OWED_BYTES (32 * MIB)
 
 struct index_keeper *index_keeper_start(struct service *service,
                                         const struct table_settings *listed, size_t position);
@@ -35,14 +33,6 @@ struct loan {
 MUST_CHECK bool index_keeper_lend(struct index_keeper *keeper, struct table *table,
                                   struct loan *loan, struct error *error);
 void index_keeper_take_back(struct index_keeper *keeper, struct loan loan);
-
-/* Rows of one table that have changed. */
-struct changed {
-    struct buf keys; /* as key_write spells them, each after its length, a size_t */
-    bool all;        /* it is not known which */
-};
-
-void changed_add(struct changed *changed, struct str key);
 
 /* Returns the mark of this handing over. */
 uint64_t index_keeper_hand(struct index_keeper *keeper, const struct changed *changed);

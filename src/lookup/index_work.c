@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "changed.h"
 #include "dimserve/base/log.h"
 #include "dimserve/index/sync.h"
 
@@ -12,18 +13,33 @@
 /* Up to so many columns, the lookups by every choice of them are evicted. */
 #define MAX_COLUMNS_COMBINED 4
 
-bool index_work_look(const struct index_work *work, bool search, enum index_state *state,
-                     deadline_t deadline, struct error *error)
+static bool heed_notice(const struct index_work *work, uint64_t posted, enum index_lag lag,
+                        struct notices *notices, struct index_sight *sight, struct error *error)
+{
+    enum notice_step step = notices_review(notices, posted, lag, clock_now());
+    sight->noticed = step == NOTICE_POST || (posted && step != NOTICE_WITHDRAW);
+    sight->abandoned = step == NOTICE_TAKE_OVER;
+    if (step != NOTICE_POST && step != NOTICE_WITHDRAW)
+        return true;
+    struct index_note note = {INDEX_READY, .behind = step == NOTICE_POST ? notices->own : 0};
+    return engine_write_note(work->engine, &note, clock_now() + PATIENCE, error);
+}
+
+bool index_work_look(const struct index_work *work, bool search, enum index_lag lag,
+                     struct notices *notices, struct index_sight *sight, deadline_t deadline,
+                     struct error *error)
 {
     struct index_note note = {0};
-    struct arena arena = {0};
-    bool ok =
-        engine_read_note(work->engine, &note, deadline, error) &&
-        (!search || note.state != INDEX_READY ||
-         engine_search(work->engine, &(struct search){.limit = 1}, 1, &arena, deadline, error));
-    *state = note.state;
-    arena_free(&arena);
+    bool ok = engine_read_note(work->engine, &note, deadline, error);
     buf_free(&note.bookmark);
+    sight->state = note.state;
+    if (!ok || note.state != INDEX_READY)
+        return ok;
+    struct arena arena = {0};
+    ok = (!search ||
+          engine_search(work->engine, &(struct search){.limit = 1}, 1, &arena, deadline, error)) &&
+         heed_notice(work, note.behind, lag, notices, sight, error);
+    arena_free(&arena);
     return ok;
 }
 
@@ -73,8 +89,8 @@ static void evict_searches(const struct index_work *work, const struct index_ent
 static bool put_entries(const struct index_work *work, const struct index_entry *entries,
                         size_t count, struct arena *arena, struct error *error)
 {
-    if (!index_sync(work->engine, work->store, work->table, work->index, entries, count, true,
-                    PATIENCE, error))
+    if (!index_sync(work->engine, work->store, work->narrow, &work->narrow_index, entries, count,
+                    true, PATIENCE, error))
         return false;
     if (work->table->cached && count > 0)
         evict_searches(work, entries, count, arena);
@@ -86,43 +102,16 @@ static struct index_entry *read_entries(const struct index_work *work, const str
                                         size_t count, struct arena *arena, struct error *error)
 {
     struct index_entry *entries = arena_alloc(arena, count * sizeof *entries);
-    return index_read_entries(work->store, work->table, work->index, keys, count, entries, arena,
-                              clock_now() + PATIENCE, error)
+    return index_read_entries(work->store, work->narrow, &work->narrow_index, keys, count, entries,
+                              arena, clock_now() + PATIENCE, error)
                ? entries
                : NULL;
-}
-
-static int by_length_and_bytes(const void *first, const void *second)
-{
-    const struct str *a = first;
-    const struct str *b = second;
-    return a->len == b->len ? memcmp(a->data, b->data, a->len) : a->len < b->len ? -1 : 1;
-}
-
-/* Each key once. The caller frees the array. */
-static struct str *unpack(struct str packed, size_t *count)
-{
-    struct buf all = {0};
-    for (struct str key; packed.len; packed = str_skip(packed, sizeof key.len + key.len)) {
-        memcpy(&key.len, packed.data, sizeof key.len);
-        key.data = packed.data + sizeof key.len;
-        buf_add(&all, &key, sizeof key);
-    }
-    struct str *keys = (struct str *)all.data;
-    *count = 0;
-    if (!keys)
-        return NULL;
-    qsort(keys, all.len / sizeof *keys, sizeof *keys, by_length_and_bytes);
-    for (size_t i = 0; i < all.len / sizeof *keys; i++)
-        if (*count == 0 || !str_equal(keys[*count - 1], keys[i]))
-            keys[(*count)++] = keys[i];
-    return keys;
 }
 
 bool index_work_keys(const struct index_work *work, struct str keys, struct error *error)
 {
     size_t count;
-    struct str *distinct = unpack(keys, &count);
+    struct str *distinct = changed_distinct(keys, &count);
     bool ok = true;
     for (size_t done = 0; ok && done < count; done += KEYS_PER_PUT) {
         struct arena arena = {0};
@@ -142,89 +131,89 @@ void catch_up_reset(struct catch_up *catch_up)
     *catch_up = (struct catch_up){0};
 }
 
-/* Lists the store's keys as engine_search lists the engine's. */
-static bool list_rows(const struct index_work *work, struct search *page, bool *more,
-                      struct arena *arena, struct error *error)
+/* Of the store's rows, or once those are done, of the engine's entries. */
+struct catch_up_page {
+    struct index_entry *entries; /* as they should be */
+    size_t count;
+    bool more;
+    struct arena arena;
+};
+
+static bool list_rows(const struct index_work *work, struct str after, struct catch_up_page *page,
+                      struct error *error)
 {
-    struct table *table = table_of_keys(work->table);
-    struct row *rows[KEYS_PER_PAGE];
     struct scan scan = {.limit = KEYS_PER_PAGE};
-    struct buf key = {0};
-    size_t found = 0;
-    if (page->after.data && !key_parse(table, page->after, arena, &scan.after))
+    if (after.data && !key_parse(work->narrow, after, &page->arena, &scan.after))
         scan.after = (struct conditions){0}; /* the key has changed its type: start again */
-    bool ok = store_scan(work->store, table, &scan, rows, &found, clock_now() + PATIENCE, error);
-    page->keys = arena_alloc(arena, KEYS_PER_PAGE * sizeof *page->keys);
-    for (size_t i = 0; ok && i < found; i++) {
-        key.len = 0;
-        if (row_key(table, row_json(rows[i]), &key))
-            page->keys[page->count++] = arena_copy(arena, buf_str(&key));
-        row_unref(rows[i]);
-    }
-    *more = found == KEYS_PER_PAGE && page->count > 0;
-    buf_free(&key);
-    table_unref(table);
-    return ok;
+    page->entries = arena_alloc(&page->arena, KEYS_PER_PAGE * sizeof *page->entries);
+    return index_scan_entries(work->store, work->narrow, &work->narrow_index, &scan, page->entries,
+                              &page->count, &page->more, &page->arena, PATIENCE, error);
 }
 
-/* Surplus entries change no answer, so their deletion need not show at once. */
-static bool mend(const struct index_work *work, const struct search *page,
-                 struct catch_up *catch_up, struct arena *arena, struct error *error)
+static bool list_entries(const struct index_work *work, struct str after,
+                         struct catch_up_page *page, struct error *error)
 {
-    struct index_entry *entries = read_entries(work, page->keys, page->count, arena, error);
-    enum entry_standing standings[KEYS_PER_PAGE];
-    if (!entries || !engine_compare(work->engine, entries, page->count, standings,
-                                    clock_now() + PATIENCE, error))
+    struct search search = {.after = after, .limit = KEYS_PER_PAGE};
+    if (!engine_search(work->engine, &search, 1, &page->arena, clock_now() + PATIENCE, error))
         return false;
-    size_t wrong = 0;
-    for (size_t i = 0; i < page->count; i++)
-        if (standings[i] != ENTRY_AGREES)
-            entries[wrong++] = entries[i];
-    catch_up->mended += wrong;
-    if (catch_up->rows_done && page->count == page->limit)
-        return index_sync(work->engine, work->store, work->table, work->index, entries, wrong,
-                          false, PATIENCE, error);
-    return put_entries(work, entries, wrong, arena, error);
+    page->count = search.count;
+    page->more = search.count == search.limit;
+    page->entries = read_entries(work, search.keys, search.count, &page->arena, error);
+    return page->count == 0 || page->entries;
 }
 
 /* An empty table's index is emptied at one stroke. The rows are then listed again, since one that
  * came just before that has lost its entry. */
 static bool list_page(const struct index_work *work, const struct catch_up *catch_up,
-                      struct search *page, bool *more, struct arena *arena, struct error *error)
+                      struct catch_up_page *page, struct error *error)
 {
-    if (catch_up->rows_done) {
-        bool ok = engine_search(work->engine, page, 1, arena, clock_now() + PATIENCE, error);
-        *more = page->count == page->limit;
-        return ok;
-    }
-    if (!list_rows(work, page, more, arena, error))
+    struct str after = catch_up->has_last ? buf_str(&catch_up->last) : (struct str){0};
+    if (catch_up->rows_done)
+        return list_entries(work, after, page, error);
+    if (!list_rows(work, after, page, error))
         return false;
     return page->count > 0 || catch_up->has_last ||
            (engine_clear(work->engine, clock_now() + PATIENCE, error) &&
-            list_rows(work, page, more, arena, error));
+            list_rows(work, after, page, error));
+}
+
+/* Surplus entries change no answer, so their deletion need not show at once. */
+static bool mend(const struct index_work *work, struct catch_up_page *page,
+                 struct catch_up *catch_up, struct error *error)
+{
+    enum entry_standing standings[KEYS_PER_PAGE];
+    if (!engine_compare(work->engine, page->entries, page->count, standings, clock_now() + PATIENCE,
+                        error))
+        return false;
+    struct index_entry *wrong = arena_alloc(&page->arena, page->count * sizeof *wrong);
+    size_t count = 0;
+    for (size_t i = 0; i < page->count; i++)
+        if (standings[i] != ENTRY_AGREES)
+            wrong[count++] = page->entries[i];
+    catch_up->mended += count;
+    if (catch_up->rows_done && page->more)
+        return index_sync(work->engine, work->store, work->narrow, &work->narrow_index, wrong,
+                          count, false, PATIENCE, error);
+    return put_entries(work, wrong, count, &page->arena, error);
 }
 
 bool index_work_catch_up(const struct index_work *work, struct catch_up *catch_up, bool *done,
                          struct error *error)
 {
-    struct arena arena = {0};
-    struct search page = {.limit = KEYS_PER_PAGE};
-    if (catch_up->has_last)
-        page.after = buf_str(&catch_up->last);
-    bool more = false;
-    bool ok = list_page(work, catch_up, &page, &more, &arena, error) &&
-              (page.count == 0 || mend(work, &page, catch_up, &arena, error));
-    *done = ok && !more && catch_up->rows_done;
+    struct catch_up_page page = {0};
+    bool ok = list_page(work, catch_up, &page, error) &&
+              (page.count == 0 || mend(work, &page, catch_up, error));
+    *done = ok && !page.more && catch_up->rows_done;
     if (ok) {
-        catch_up->rows_done |= !more;
-        catch_up->has_last = more;
+        catch_up->rows_done |= !page.more;
+        catch_up->has_last = page.more;
         catch_up->last.len = 0;
-        if (more)
-            buf_add_str(&catch_up->last, page.keys[page.count - 1]);
+        if (page.more)
+            buf_add_str(&catch_up->last, page.entries[page.count - 1].key);
     }
     if (*done && catch_up->mended)
         log_info("mended %zu entries of %s in %s", catch_up->mended, work->table->name,
                  engine_address(work->engine));
-    arena_free(&arena);
+    arena_free(&page.arena);
     return ok;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dimserve/index/engine.h"
+#include "index_notice.h"
 #include "parts.h"
 
 struct index_work {
@@ -10,10 +11,21 @@ struct index_work {
     const struct declared_index *index;
     struct engine *engine;
     struct store *store;
+    /* For the store: only the columns that entries are made of. */
+    struct table *narrow;
+    struct declared_index narrow_index;
 };
 
-/* Reads the index's state. With `search`, a ready index must also answer one. */
-MUST_CHECK bool index_work_look(const struct index_work *work, bool search, enum index_state *state,
+struct index_sight {
+    enum index_state state;
+    bool noticed;   /* some instance is catching it up */
+    bool abandoned; /* by that instance, so it falls to this one */
+};
+
+/* Reads the index's state, and sees to its notice. With `search`, an index that may be used must
+ * also answer one. */
+MUST_CHECK bool index_work_look(const struct index_work *work, bool search, enum index_lag lag,
+                                struct notices *notices, struct index_sight *sight,
                                 deadline_t deadline, struct error *error);
 
 /* Gives these rows their entries, and then evicts the lookups that they now answer. `keys` is as in

@@ -1,12 +1,14 @@
 lookup_uses = [cache, index]
 lookup_sources = files(
   'answer.c',
+  'changed.c',
   'chores.c',
   'engine_reads.c',
   'evict.c',
   'evictions.c',
   'following.c',
   'index_keeper.c',
+  'index_notice.c',
   'index_work.c',
   'indexes.c',
   'lookup.c',

@@ -8,11 +8,11 @@ from servers.client import target
 class Indexed(IndexCommand):
     """The table dim_t with one index. Scans are off, so every answer is the engine's."""
 
-    def __init__(self, folder, start_service, database, url, columns=("v",)):
+    def __init__(self, folder, start_service, database, url, columns=("v",), **table):
         index = {"columns": list(columns), "engine": url}
         self.settings = {
             "database": database.url,
-            "tables": [{"name": "dim_t", "scans": False, "indexes": [index]}],
+            "tables": [{"name": "dim_t", "scans": False, "indexes": [index], **table}],
         }
         super().__init__(folder / "indexed.conf", **self.settings)
         self._start_service = start_service

@@ -4,6 +4,7 @@ import pytest
 
 from changes import insert
 from search.indexed import listed, page
+from servers import wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -16,6 +17,10 @@ def is_update(target):
     return "/_bulk" in target or "/update" in target
 
 
+def is_search(target):
+    return target.endswith(("search", "select"))
+
+
 def fail_an_item(target, reply):
     if "/_bulk" in target:
         reply["errors"] = True
@@ -24,20 +29,9 @@ def fail_an_item(target, reply):
         reply["responseHeader"]["errors"] = [{"type": "ADD", "id": "3", "message": "not this one"}]
 
 
-def test_an_item_that_fails_is_not_acknowledged(engine, sqlite, indexed, start_gateway):
-    gateway = start_gateway()
-    table = indexed(sqlite, engine.new_index().url_through(gateway)).succeed("build")
-    service = table.serve(v="a")
-    gateway.edit = fail_an_item
-
-    assert service.post_changes([insert("dim_t", id=3, v="c")]).status == 503
-    sqlite.execute("INSERT INTO dim_t VALUES (4, 'd', 'z')")
-    result = table.run("build")
-    assert result.returncode == 1
-    assert "not this one" in result.stderr
-
-
-def test_a_put_is_repeated_where_the_engine_asks_for_that(engine, sqlite, indexed, start_gateway):
+def test_a_put_is_repeated_if_asked_and_else_fails_by_one_item(
+    engine, sqlite, indexed, start_gateway
+):
     gateway = start_gateway()
     table = indexed(sqlite, engine.new_index().url_through(gateway)).succeed("build")
     service = table.serve(v="a")
@@ -50,6 +44,13 @@ def test_a_put_is_repeated_where_the_engine_asks_for_that(engine, sqlite, indexe
     service.apply([insert("dim_t", id=3, v="c")])
     assert refusals == []
     assert listed(service, "id", {"v": "c"}) == [3]
+
+    gateway.edit = fail_an_item
+    assert service.post_changes([insert("dim_t", id=3, v="e")]).status == 503
+    sqlite.execute("INSERT INTO dim_t VALUES (4, 'd', 'z')")
+    result = table.run("build")
+    assert result.returncode == 1
+    assert "not this one" in result.stderr
 
 
 def lose_a_shard(reply):
@@ -70,14 +71,16 @@ def fail_one_search(reply):
         del reply["grouped"][next(iter(reply["grouped"]))]
 
 
-@pytest.mark.parametrize("spoil", [lose_a_shard, run_out_of_time, fail_one_search, dict.clear])
-def test_a_partial_result_is_no_answer(engine, sqlite, indexed, start_gateway, spoil):
+def test_a_partial_result_is_no_answer(engine, sqlite, indexed, start_gateway):
     gateway = start_gateway()
     table = indexed(sqlite, engine.new_index().url_through(gateway)).succeed("build")
     service = table.serve(v="a")
-    gateway.edit = lambda target, reply: target.endswith(("search", "select")) and spoil(reply)
 
-    assert page(service, {"v": "a"}).status == 503
+    for spoil in lose_a_shard, run_out_of_time, fail_one_search, dict.clear:
+        gateway.edit = lambda target, reply: None
+        wait_until(lambda: page(service, {"v": "a"}).status == 200, "the index to be used")
+        gateway.edit = lambda target, reply, spoil=spoil: is_search(target) and spoil(reply)
+        assert page(service, {"v": "a"}).status == 503, spoil
 
 
 def test_an_index_that_is_dropped_is_neither_empty_nor_made_again(engine, sqlite, indexed):

@@ -74,7 +74,7 @@ def test_followed_changes_reach_the_index(shop, redis):
     service = shop.start(redis=redis.url, follow=True)
     service.wait_for_health("ok")
     assert first(service, city="early") == 9
-    assert shop.indexed() == shop.stored()
+    wait_until(lambda: shop.indexed() == shop.stored(), "the surplus entry to go")
 
     def answer():
         response = ask(service, city="new")
@@ -113,3 +113,39 @@ def test_following_stays_fresh_without_the_engine_and_loses_nothing(shop, redis,
     wait_until(lambda: shop.indexed() == shop.stored(), "the index to catch up")
     wait_for_state(service, "ready")
     assert listed(service, city="still away") == [1, 2]
+
+
+def test_no_instance_believes_an_index_that_one_is_catching_up(shop):
+    shop.fill(100, 1100)
+    shop.build()
+    shop.postgres.execute(f"UPDATE {TABLE} SET city = 'late' WHERE id = 1100")
+    other = shop.start()
+    with shop.proxy.hold_requests(b"late") as held:
+        follower = shop.start("behind", follow=True)
+        held.wait_for_one()
+        assert ask(other, city="c1").status == 503
+        follower.kill()
+        shop.proxy.cut()
+    wait_for_state(other, "behind")
+    assert ask(other, city="late").status == 503
+    assert ": behind" in shop.run("check").stdout
+    shop.build()
+    wait_for_state(other, "ready")
+    assert first(other, city="late") == 1100
+
+
+def test_catching_up_gets_past_null_keys_and_rows_too_large_to_serve(engine, sqlite, indexed):
+    sqlite.execute("""
+        CREATE TABLE dim_t (id INTEGER PRIMARY KEY, code INTEGER, v TEXT,
+                            big BLOB AS (zeroblob((id = 1500) * 70000000)))
+    """)
+    sqlite.execute("""
+        WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 2100)
+        INSERT INTO dim_t SELECT i, iif(i > 1050, i, NULL), 'v' || i FROM n
+    """)
+    table = indexed(sqlite, engine.new_index().url, key=["code"]).succeed("build")
+    service = table.serve(v="none")
+    # It is written by id, so which code the row had is not known.
+    service.apply([update("dim_t", id=2100, code=5000, v="moved")])
+    assert service.row("dim_t", v="moved")["code"] == 5000
+    assert service.row("dim_t", v="v1051")["code"] == 1051

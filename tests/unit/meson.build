@@ -11,6 +11,7 @@ unit_tests = {
   'table': model,
   'value': model,
   'memory': cache,
+  'index_upkeep': lookup,
   'format': change,
   'pgoutput': change,
   'target': http,

@@ -23,6 +23,8 @@ const char *engine_address(const struct engine *engine);
 struct index_note {
     enum index_state state;
     struct buf bookmark; /* the builder's own UTF-8 text; the caller frees it */
+    /* Not 0 where a ready index lacks some changes: a number by whoever is mending it. */
+    uint64_t behind;
 };
 
 MUST_CHECK bool engine_read_note(struct engine *engine, struct index_note *note,
@@ -61,8 +63,8 @@ struct search {
 #define MAX_SEARCH_KEYS 2000
 
 /* All in as few round trips as the engine allows. An index that is missing, or a partial result, is
- * a failure and never an empty outcome; so is one that is not INDEX_READY, if there are conditions.
- * With none, a search lists every entry's key. */
+ * a failure and never an empty outcome; so is one that is not INDEX_READY or is behind, if there
+ * are conditions. With none, a search lists every entry's key. */
 MUST_CHECK bool engine_search(struct engine *engine, struct search *searches, size_t count,
                               struct arena *arena, deadline_t deadline, struct error *error);
 

@@ -25,3 +25,11 @@ MUST_CHECK bool index_read_entries(struct store *store, const struct table *tabl
 MUST_CHECK bool index_sync(struct engine *engine, struct store *store, const struct table *table,
                            const struct declared_index *index, const struct index_entry *entries,
                            size_t count, bool visible, usec_t patience, struct error *error);
+
+/* The entries of the next rows, at most scan->limit, which is no more than MAX_SEARCH_KEYS and is
+ * lowered where they are too large. A row with NULL in its key has none, and is passed over: with
+ * *more, there is always an entry to go on from. */
+MUST_CHECK bool index_scan_entries(struct store *store, const struct table *table,
+                                   const struct declared_index *index, struct scan *scan,
+                                   struct index_entry *entries, size_t *count, bool *more,
+                                   struct arena *arena, usec_t patience, struct error *error);

@@ -2,6 +2,7 @@
  *
  * The note is what makes an index ours. Nothing is put where it is missing or has another shape,
  * and each search looks for it too, so an index that was emptied or replaced gives no answers. */
+#include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -11,6 +12,7 @@
 #define KEY_BYTES_PER_CALL (4 * MIB)
 #define FIRST_PAUSE (20 * MSEC)
 #define MAX_PUT_TRIES 8
+#define BEHIND_STATE "behind"
 
 /* A driver that was left out of the build has only its name. */
 #ifndef WITH_SEARCH
@@ -104,21 +106,29 @@ static bool put_documents(struct engine *engine, json_t *documents, bool visible
     return ok;
 }
 
-/* `bookmark` may be NULL. */
-static bool read_state(struct engine *engine, bool *exists, enum index_state *state,
-                       struct buf *bookmark, deadline_t deadline, struct error *error)
+static void parse_note(const struct engine *engine, const json_t *document, struct index_note *note)
+{
+    if (!str_equal(document_text(document, SHAPE_FIELD), str_of(engine->shape)))
+        return;
+    struct str state = document_text(document, STATE_FIELD);
+    struct str bookmark = document_text(document, BOOKMARK_FIELD);
+    if (str_equal(state, STR(BEHIND_STATE)))
+        note->behind = strtoull(bookmark.data, NULL, 16);
+    else
+        buf_add_str(&note->bookmark, bookmark);
+    bool ready = note->behind || str_equal(state, str_of(state_names[INDEX_READY]));
+    note->state = ready ? INDEX_READY : INDEX_BUILDING;
+}
+
+static bool read_note(struct engine *engine, bool *exists, struct index_note *note,
+                      deadline_t deadline, struct error *error)
 {
     json_t *ids = json_pack("[s]", NOTE_ID);
     json_t *found = json_object();
+    *note = (struct index_note){INDEX_ABSENT};
     *exists = engine->driver->get(engine, ids, found, deadline, error);
-    *state = INDEX_ABSENT;
-    const json_t *note = json_object_get(found, NOTE_ID);
-    if (*exists && str_equal(document_text(note, SHAPE_FIELD), str_of(engine->shape))) {
-        bool ready = str_equal(document_text(note, STATE_FIELD), str_of(state_names[INDEX_READY]));
-        *state = ready ? INDEX_READY : INDEX_BUILDING;
-        if (bookmark)
-            buf_add_str(bookmark, document_text(note, BOOKMARK_FIELD));
-    }
+    if (*exists)
+        parse_note(engine, json_object_get(found, NOTE_ID), note);
     json_decref(found);
     json_decref(ids);
     return *exists || error->kind == ERROR_NOT_FOUND;
@@ -127,9 +137,10 @@ static bool read_state(struct engine *engine, bool *exists, enum index_state *st
 static bool is_prepared(struct engine *engine, bool *prepared, deadline_t deadline,
                         struct error *error)
 {
-    enum index_state state;
-    bool ok = read_state(engine, &(bool){false}, &state, NULL, deadline, error);
-    *prepared = state != INDEX_ABSENT;
+    struct index_note note;
+    bool ok = engine_read_note(engine, &note, deadline, error);
+    *prepared = note.state != INDEX_ABSENT;
+    buf_free(&note.bookmark);
     return ok;
 }
 
@@ -142,20 +153,23 @@ static bool fail_unbuilt(const struct engine *engine, struct error *error)
 bool engine_read_note(struct engine *engine, struct index_note *note, deadline_t deadline,
                       struct error *error)
 {
-    *note = (struct index_note){0};
-    return read_state(engine, &(bool){false}, &note->state, &note->bookmark, deadline, error);
+    return read_note(engine, &(bool){false}, note, deadline, error);
 }
 
-static bool put_note(struct engine *engine, enum index_state state, struct str bookmark,
-                     deadline_t deadline, struct error *error)
+static bool put_note(struct engine *engine, const struct index_note *note, deadline_t deadline,
+                     struct error *error)
 {
-    json_t *note = json_pack("{ss}", ID_FIELD, NOTE_ID);
-    if (state != INDEX_ABSENT) {
-        json_object_set_new(note, SHAPE_FIELD, json_string(engine->shape));
-        json_object_set_new(note, STATE_FIELD, json_string(state_names[state]));
-        json_object_set_new(note, BOOKMARK_FIELD, json_stringn(bookmark.data, bookmark.len));
+    json_t *document = json_pack("{ss}", ID_FIELD, NOTE_ID);
+    struct str bookmark = buf_str(&note->bookmark);
+    if (note->state != INDEX_ABSENT) {
+        json_object_set_new(document, SHAPE_FIELD, json_string(engine->shape));
+        json_object_set_new(document, STATE_FIELD,
+                            json_string(note->behind ? BEHIND_STATE : state_names[note->state]));
+        json_object_set_new(document, BOOKMARK_FIELD,
+                            note->behind ? json_sprintf("%" PRIx64, note->behind)
+                                         : json_stringn(bookmark.data, bookmark.len));
     }
-    return put_documents(engine, json_pack("[o]", note), true, deadline, error);
+    return put_documents(engine, json_pack("[o]", document), true, deadline, error);
 }
 
 bool engine_write_note(struct engine *engine, const struct index_note *note, deadline_t deadline,
@@ -166,7 +180,7 @@ bool engine_write_note(struct engine *engine, const struct index_note *note, dea
     return is_prepared(engine, &prepared, deadline, error) &&
            (prepared || fail_unbuilt(engine, error)) &&
            engine->driver->refresh(engine, deadline, error) &&
-           put_note(engine, note->state, buf_str(&note->bookmark), deadline, error);
+           put_note(engine, note, deadline, error);
 }
 
 static bool take_over(struct engine *engine, deadline_t deadline, struct error *error)
@@ -181,19 +195,20 @@ static bool take_over(struct engine *engine, deadline_t deadline, struct error *
                     engine->address);
     /* The note goes first, for the sake of any instance that still searches by it. */
     return (!driver->adopt || driver->adopt(engine, deadline, error)) &&
-           put_note(engine, INDEX_ABSENT, STR(""), deadline, error) &&
+           put_note(engine, &(struct index_note){INDEX_ABSENT}, deadline, error) &&
            driver->clear(engine, deadline, error);
 }
 
 bool engine_prepare(struct engine *engine, deadline_t deadline, struct error *error)
 {
     bool exists;
-    enum index_state state;
-    if (!read_state(engine, &exists, &state, NULL, deadline, error))
+    struct index_note note;
+    if (!read_note(engine, &exists, &note, deadline, error))
         return false;
-    return state != INDEX_ABSENT ||
+    buf_free(&note.bookmark);
+    return note.state != INDEX_ABSENT ||
            ((exists ? take_over : engine->driver->create)(engine, deadline, error) &&
-            put_note(engine, INDEX_BUILDING, STR(""), deadline, error));
+            put_note(engine, &(struct index_note){INDEX_BUILDING}, deadline, error));
 }
 
 /* The documents of as many entries as suit one call. */
@@ -275,7 +290,9 @@ static bool search_some(struct engine *engine, struct search *searches, size_t c
         take_keys(&searches[i], &queries[i], arena);
     json_decref(witness);
     free(queries);
-    return ok && (witnessed || fail_unbuilt(engine, error));
+    return ok && (witnessed ||
+                  fail(error, ERROR_FAILED, "%s holds no built index of %s, or one that is behind",
+                       engine->address, engine->table->name));
 }
 
 bool engine_search(struct engine *engine, struct search *searches, size_t count,
