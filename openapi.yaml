@@ -160,6 +160,27 @@ paths:
         "413": { $ref: "#/components/responses/TooLarge" }
         "503": { $ref: "#/components/responses/Unavailable" }
 
+  /tables/{table}/flink.sql:
+    get:
+      operationId: defineFlinkTable
+      tags: [tables]
+      summary: Define the table for Flink's HTTP lookup connector
+      description: The URL in it is made from the request's Host header. It never holds a token.
+      security: [{}, { readToken: [] }, { adminToken: [] }]
+      parameters:
+        - $ref: "#/components/parameters/Table"
+      responses:
+        "200":
+          description: One CREATE TABLE statement in Flink SQL.
+          content:
+            text/plain:
+              schema: { type: string }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
   /admin/cache:
     delete:
       operationId: evictAll

@@ -6,6 +6,7 @@ http_sources = files(
   'changes.c',
   'connection.c',
   'dim.c',
+  'flink.c',
   'http_loop.c',
   'intake.c',
   'json_body.c',

@@ -3,6 +3,7 @@
 #include "admin.h"
 #include "changes.h"
 #include "dim.h"
+#include "flink.h"
 #include "rejects.h"
 #include "status.h"
 #include "tables.h"
@@ -21,6 +22,7 @@ static const struct route routes[] = {
     {"DELETE", "/admin/rejects/{id}", ACCESS_ADMIN, ROUTE_CHORE, admin_delete_reject},
     {"GET", "/tables", ACCESS_READ, ROUTE_QUICK, tables_list},
     {"GET", "/tables/{table}", ACCESS_READ, ROUTE_QUICK, tables_describe},
+    {"GET", "/tables/{table}/flink.sql", ACCESS_READ, ROUTE_QUICK, flink_create_table},
     {"GET", "/health", ACCESS_ANYONE, ROUTE_QUICK, status_health},
     {"GET", "/health/live", ACCESS_ANYONE, ROUTE_QUICK, status_live},
     {"GET", "/health/ready", ACCESS_ANYONE, ROUTE_QUICK, status_ready},

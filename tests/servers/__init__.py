@@ -11,6 +11,7 @@
     maxwell    a stand-in for Maxwell
     clickhouse ClickHouse, old and current, and its databases
     phoenix    HBase, Phoenix and the Query Server; phoenix_odd has unusual Query Servers
+    flink      a Flink mini cluster and its jobs
     kerberos   a Kerberos realm
     prometheus Prometheus and promtool
     proxy      a TCP proxy that holds, cuts and refuses traffic

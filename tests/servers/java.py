@@ -5,6 +5,7 @@ have no main class that suits, *.java of our own. The folder itself is on the cl
 such as a log's settings. What is resolved and compiled is kept in build-java until those change.
 """
 
+import contextlib
 import fcntl
 import functools
 import hashlib
@@ -35,9 +36,26 @@ def _run(*command):
     assert result.returncode == 0, f"{command[0]} failed:\n{result.stdout}{result.stderr}"
 
 
+@contextlib.contextmanager
+def _maven_lock():
+    """One for all programs: Maven 3.8 does not guard its repository against a second Maven."""
+    _BUILD.mkdir(exist_ok=True)
+    with (_BUILD / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _maven(pom, *arguments):
+    _run(find_program("mvn"), "--batch-mode", "--quiet", "--file", pom, *arguments)
+
+
+def run_maven(pom, *arguments):
+    with _maven_lock():
+        _maven(pom, *arguments)
+
+
 def _resolve(pom, listing):
-    options = ["--batch-mode", "--quiet", "--file", pom, f"-Dexec.outputFile={listing}"]
-    _run(find_program("mvn"), *options, *_PRINT_CLASS_PATH)
+    _maven(pom, f"-Dexec.outputFile={listing}", *_PRINT_CLASS_PATH)
 
 
 def _jars(listing):
@@ -70,10 +88,7 @@ def class_path(program):
     source, built = _PROGRAMS / program, _BUILD / program
     # A program that is ready does not wait for another's downloads.
     if not _is_current(source, built):
-        _BUILD.mkdir(exist_ok=True)
-        # One lock for all programs: Maven 3.8 does not guard its repository against a second Maven.
-        with (_BUILD / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with _maven_lock():
             if not _is_current(source, built):
                 _build(source, built)
     return os.pathsep.join([str(source), str(built), *_jars(built / _LISTING)])

@@ -1,0 +1,39 @@
+package dimserve.flink;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import java.net.URI;
+import java.time.Duration;
+import java.util.concurrent.TimeUnit;
+import org.apache.flink.streaming.api.datastream.AsyncDataStream;
+import org.apache.flink.streaming.api.datastream.DataStream;
+import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
+
+/** Names the province of 40 made-up orders. Its argument is the URL of a `dimserve demo`. */
+public final class EnrichOrders {
+    static final class ProvinceLookup extends BatchLookup<Long, String> {
+        ProvinceLookup(String dimserve) {
+            super(URI.create(dimserve + "/dim/dim_base_province?_fields=name&_invalid=miss"),
+                    System.getenv("DIMSERVE_READ_TOKEN"), Duration.ofMinutes(1));
+        }
+
+        @Override
+        protected Object key(Long provinceId) {
+            return provinceId;
+        }
+
+        @Override
+        protected String join(Long provinceId, JsonNode row) {
+            return "province " + provinceId + " is " + (row == null ? "unknown" : row.get("name").asText());
+        }
+    }
+
+    public static void main(String[] arguments) throws Exception {
+        String dimserve = arguments.length > 0 ? arguments[0] : "http://127.0.0.1:8080";
+        StreamExecutionEnvironment env = StreamExecutionEnvironment.getExecutionEnvironment();
+        DataStream<Long> provinceIds = env.fromSequence(1, 40);
+        // A timeout of 0 spares Flink a timer for each record. The function has a limit of its own.
+        AsyncDataStream.orderedWait(provinceIds, new ProvinceLookup(dimserve), 0, TimeUnit.SECONDS,
+                BatchLookup.CAPACITY).print();
+        env.execute("enrich orders");
+    }
+}

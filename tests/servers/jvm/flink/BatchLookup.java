@@ -1,0 +1,1 @@
+../../../../examples/flink/src/main/java/dimserve/flink/BatchLookup.java

@@ -1,0 +1,111 @@
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.ObjectMapper;
+import com.fasterxml.jackson.databind.module.SimpleModule;
+import com.fasterxml.jackson.databind.ser.std.ToStringSerializer;
+import com.sun.net.httpserver.HttpExchange;
+import com.sun.net.httpserver.HttpServer;
+import java.io.File;
+import java.io.IOException;
+import java.net.InetSocketAddress;
+import java.time.temporal.Temporal;
+import java.util.Map;
+import java.util.concurrent.Executors;
+import org.apache.flink.api.common.JobStatus;
+import org.apache.flink.client.ClientUtils;
+import org.apache.flink.client.program.PackagedProgram;
+import org.apache.flink.configuration.Configuration;
+import org.apache.flink.core.execution.DefaultExecutorServiceLoader;
+import org.apache.flink.runtime.minicluster.MiniCluster;
+import org.apache.flink.runtime.minicluster.MiniClusterConfiguration;
+import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
+import org.apache.flink.util.ExceptionUtils;
+
+/**
+ * One Flink mini cluster, and a door through which jobs are started on it: POST /COMMAND with JSON.
+ * Arguments: the door's port, and that of Flink's own REST API.
+ */
+public final class FlinkDoor {
+    static final ObjectMapper JSON = new ObjectMapper()
+            .registerModule(new SimpleModule().addSerializer(Temporal.class, ToStringSerializer.instance));
+
+    private static final String HOST = "127.0.0.1";
+
+    private static Configuration settings;
+    private static MiniCluster cluster;
+
+    static StreamExecutionEnvironment environment(int parallelism) {
+        return new StreamExecutionEnvironment(new Configuration(settings)).setParallelism(parallelism);
+    }
+
+    /** As `flink run` does: the jar's own classes come before ours. */
+    private static Object runJar(JsonNode order) throws Exception {
+        File jar = new File(order.get("jar").asText());
+        Configuration job = new Configuration(settings);
+        job.setString("pipeline.jars", jar.toURI().toString());
+        job.setString("execution.attached", "true");
+        try (PackagedProgram program = PackagedProgram.newBuilder().setJarFile(jar)
+                .setArguments(order.get("argument").asText()).setConfiguration(job).build()) {
+            ClientUtils.executeProgram(new DefaultExecutorServiceLoader(), job, program, false, true);
+        }
+        return null;
+    }
+
+    private static Object cancelAll() throws Exception {
+        for (var job : cluster.listJobs().get()) {
+            if (job.getJobState() == JobStatus.RUNNING) {
+                // It may have ended by itself meanwhile.
+                cluster.cancelJob(job.getJobId()).exceptionally(ended -> null).get();
+                cluster.requestJobResult(job.getJobId()).get();
+            }
+        }
+        return null;
+    }
+
+    private static Object obey(String command, JsonNode order) throws Exception {
+        return switch (command) {
+            case "/sql" -> Joins.startSql(order);
+            case "/batching" -> Joins.startBatching(order);
+            case "/jar" -> runJar(order);
+            case "/race" -> Race.start(order);
+            case "/raced" -> Race.recordsSoFar();
+            case "/cancel" -> cancelAll();
+            default -> throw new IllegalArgumentException(command);
+        };
+    }
+
+    private static void handle(HttpExchange exchange) throws IOException {
+        int status = 200;
+        Object answer;
+        try {
+            answer = obey(exchange.getRequestURI().getPath(), JSON.readTree(exchange.getRequestBody()));
+        } catch (Throwable failure) {
+            status = 500;
+            answer = ExceptionUtils.stringifyException(failure);
+        }
+        byte[] body = JSON.writeValueAsBytes(answer);
+        exchange.sendResponseHeaders(status, body.length);
+        exchange.getResponseBody().write(body);
+        exchange.close();
+    }
+
+    public static void main(String[] ports) throws Exception {
+        settings = Configuration.fromMap(Map.of(
+                "execution.target", "remote",
+                "rest.address", HOST,
+                "rest.bind-address", HOST,
+                "rest.port", ports[1],
+                "jobmanager.bind-host", HOST,
+                "taskmanager.host", HOST,
+                "taskmanager.bind-host", HOST,
+                // A job that was restarted would hide the failure that a test is looking for.
+                "restart-strategy.type", "none"));
+        cluster = new MiniCluster(new MiniClusterConfiguration.Builder().setConfiguration(settings)
+                .setNumSlotsPerTaskManager(4 * Runtime.getRuntime().availableProcessors()).build());
+        cluster.start();
+        HttpServer door = HttpServer.create(new InetSocketAddress(HOST, Integer.parseInt(ports[0])), 0);
+        door.createContext("/", FlinkDoor::handle);
+        door.setExecutor(Executors.newCachedThreadPool());
+        door.start();
+        System.out.println("the door is open");
+    }
+}
