@@ -51,6 +51,19 @@ subdir('src/cli')
 
 dimserve = executable('dimserve', cli_sources, dependencies: http, install: true)
 
+# The settings go in as an example only, so that installing never overwrites those in use.
+manual = get_option('datadir') / 'doc/dimserve'
+install_data('README.md', 'openapi.yaml', install_dir: manual)
+install_subdir('docs', install_dir: manual, exclude_files: 'dimserve.1')
+install_subdir('conf', install_dir: manual,
+  exclude_files: ['completion.bash', 'dimserve.service', 'dimserve.sysusers'])
+install_man('docs/dimserve.1')
+install_data('conf/completion.bash', rename: 'dimserve',
+  install_dir: get_option('datadir') / 'bash-completion/completions')
+# Not libdir, which may be lib64 or name an architecture: systemd looks in lib.
+install_data('conf/dimserve.service', install_dir: 'lib/systemd/system')
+install_data('conf/dimserve.sysusers', rename: 'dimserve.conf', install_dir: 'lib/sysusers.d')
+
 subdir('tests/unit')
 subdir('tests/consistency')
 subdir('tests/fuzz')

@@ -1,0 +1,99 @@
+"""The Dockerfile, read and carried out step by step, with a clean tree for each stage."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+from servers import free_port
+from trees import BUILD_SECONDS, UNOPTIMISED, run
+
+pytestmark = pytest.mark.timeout(BUILD_SECONDS)
+
+
+def instructions(dockerfile):
+    text = re.sub(r"^\s*#.*\n", "", dockerfile.read_text(), flags=re.MULTILINE)
+    return [line.split(maxsplit=1) for line in text.replace("\\\n", "").splitlines() if line]
+
+
+class Image:
+    """A method for each instruction, in the forms that the Dockerfile uses. Any other fails."""
+
+    def __init__(self, context, new_tree):
+        self.context = context
+        self.new_tree = new_tree
+        self.stages = {}
+        for name, text in instructions(context / "Dockerfile"):
+            getattr(self, f"do_{name.lower()}")(text)
+
+    def do_from(self, text):
+        base, _, name = text.partition(" AS ")
+        assert base == "debian:12-slim"
+        self.tree = self.stages[name] = self.new_tree()
+
+    def do_run(self, text):
+        # Without -e, as an engine runs it.
+        run(*self.tree.command("sh", "-c", text, env=UNOPTIMISED))
+
+    def do_copy(self, text):
+        stage, source, target = re.fullmatch(r"(?:--from=(\w+) )?(\S+) (\S+)", text).groups()
+        origin = self.stages[stage] / source if stage else self.context / source
+        if origin.is_dir():
+            shutil.copytree(origin, self.tree / target, symlinks=True, dirs_exist_ok=True)
+        else:
+            shutil.copy(origin, self.tree / target)
+
+    def do_workdir(self, text):
+        self.tree.folder = text
+        (self.tree / ".").mkdir(parents=True, exist_ok=True)
+
+    def do_user(self, text):
+        self.tree.user = text
+
+    def do_env(self, text):
+        self.tree.env |= dict(pair.split("=", 1) for pair in text.split())
+
+    def do_expose(self, text):
+        self.port = text
+
+    def do_healthcheck(self, text):
+        self.health_check = text.partition(" CMD ")[2]
+
+    def do_entrypoint(self, text):
+        self.entrypoint = json.loads(text)
+
+    def do_cmd(self, text):
+        self.arguments = json.loads(text)
+
+
+@pytest.fixture(scope="module")
+def image(clone, new_tree, tmp_path_factory):
+    context = clone(tmp_path_factory.mktemp("context"))
+    for pattern in (context / ".dockerignore").read_text().split():
+        run("rm", "-rf", "--", *context.glob(pattern))
+    return Image(context, new_tree)
+
+
+def test_the_image_serves_a_database_and_stops_when_asked(image, postgres, redis, dim_user):
+    env = {
+        "DIMSERVE_LISTEN": f"127.0.0.1:{free_port()}",
+        "DIMSERVE_DATABASE": postgres.url,
+        "DIMSERVE_REDIS": redis.url,
+    }
+    with image.tree.serve(*image.entrypoint, *image.arguments, env=env) as service:
+        assert service.row("dim_user", id=7)["name"] == "user 7"
+        assert redis.client.exists("dim:dim_user:7")
+        image.tree.shell(image.health_check, env=env)
+        assert service.stop() == 0
+    image.tree.shell(image.health_check, env=env, status=1)
+
+
+def test_its_user_is_not_root_and_can_make_the_default_database(image):
+    assert image.tree.shell("id -un") == "dimserve\n"
+    image.tree.shell("printf 'id,name\\n1,a\\n' | dimserve load dim_a - --key id")
+    assert (image.tree / "dimserve.db").exists()
+
+
+def test_it_listens_on_the_port_that_it_exposes(image):
+    assert image.tree.env["DIMSERVE_LISTEN"] == f"0.0.0.0:{image.port}"
