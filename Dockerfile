@@ -12,8 +12,8 @@ FROM debian:12-slim
 RUN apt-get update \
     && apt-get install -y --no-install-recommends \
         ca-certificates curl libconfig9 libcsv3 libcurl4 libevent-2.1-7 libhiredis0.14 \
-        libjansson4 libmicrohttpd12 libnettle8 libpq5 libprotobuf-c1 librdkafka1 libsqlite3-0 \
-        libunistring2 libxxhash0 libyajl2 \
+        libgnutls30 libjansson4 libmicrohttpd12 libnettle8 libpq5 libprotobuf-c1 librdkafka1 \
+        libsqlite3-0 libunistring2 libxxhash0 libyajl2 \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 10001 dimserve \
     && useradd --uid 10001 --gid 10001 --no-log-init --create-home --home-dir /var/lib/dimserve \

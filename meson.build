@@ -13,6 +13,7 @@ add_project_arguments(
 
 headers = include_directories('include')
 
+gnutls = dependency('gnutls', version: '>=3.6.3', include_type: 'system')
 hiredis = dependency('hiredis', include_type: 'system')
 jansson = dependency('jansson')
 libconfig = dependency('libconfig')

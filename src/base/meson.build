@@ -3,6 +3,7 @@ base_sources = files(
   'arena.c',
   'buf.c',
   'clock.c',
+  'edition.c',
   'error.c',
   'log.c',
   'log_line.c',

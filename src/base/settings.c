@@ -2,6 +2,7 @@
  * in conf/dimserve.conf and docs/settings.md. */
 #include "dimserve/base/settings.h"
 
+#include <jansson.h>
 #include <math.h>
 #include <sched.h>
 #include <stdio.h>
@@ -12,12 +13,19 @@
 #include "settings_schema.h"
 
 #define TOP(field) offsetof(struct settings, field)
+#define TLS(field) offsetof(struct tls_settings, field)
 #define CACHE(field) offsetof(struct cache_settings, field)
 #define STORE(field) offsetof(struct store_settings, field)
 #define TABLE(field) offsetof(struct table_settings, field)
 #define INDEX(field) offsetof(struct index_settings, field)
 #define FEED(field) offsetof(struct feed_settings, field)
 #define ROUTE(field) offsetof(struct route_settings, field)
+
+static const struct setting tls_schema[] = {
+    {"certificate", &setting_path, TLS(certificate), .required = true},
+    {"key", &setting_path, TLS(key), .required = true},
+    {0},
+};
 
 static const struct setting cache_schema[] = {
     {"ttl", &setting_duration, CACHE(ttl), "24h"},
@@ -126,6 +134,7 @@ static const struct setting schema[] = {
     {"drain", &setting_duration, TOP(drain), "0s"},
     {"admin_token", &setting_token, TOP(admin_token), "", "DIMSERVE_ADMIN_TOKEN"},
     {"read_token", &setting_token, TOP(read_token), "", "DIMSERVE_READ_TOKEN"},
+    {"tls", &setting_group, TOP(tls), .members = tls_schema},
     {"cache", &setting_group, TOP(cache), .members = cache_schema},
     {"stores", &setting_groups, .members = store_schema, .add = add_store},
     {"tables", &setting_groups, .members = table_schema, .add = add_table},
@@ -137,6 +146,14 @@ static const struct setting schema[] = {
     {0},
 };
 
+void settings_note_given(struct settings *settings, const char *group, const char *name,
+                         json_t *value)
+{
+    char *full = group ? xasprintf("%s.%s", group, name) : xstrdup(name);
+    json_object_set_new(settings->given, full, value);
+    free(full);
+}
+
 static bool assign(struct settings *settings, const struct setting *setting, void *group,
                    const char *text, struct error *error)
 {
@@ -144,14 +161,18 @@ static bool assign(struct settings *settings, const struct setting *setting, voi
     return setting->type->parse((struct assignment){settings, field, text}, error);
 }
 
-static void set_initial(struct settings *settings, const struct setting *members, void *group)
+static void set_initial(struct settings *settings, const struct setting *members, void *group,
+                        const char *group_name)
 {
     for (const struct setting *setting = members; setting->name; setting++) {
         struct error error;
         if (setting->type->shape == SHAPE_GROUP)
-            set_initial(settings, setting->members, (char *)group + setting->offset);
-        else if (setting->initial && !assign(settings, setting, group, setting->initial, &error))
+            set_initial(settings, setting->members, (char *)group + setting->offset, setting->name);
+        if (!setting->initial)
+            continue;
+        if (!assign(settings, setting, group, setting->initial, &error))
             abort();
+        settings_note_given(settings, group_name, setting->name, json_string(setting->initial));
     }
 }
 
@@ -195,6 +216,8 @@ static bool override(struct settings *settings, const struct settings_flags *fla
         if (text && !assign(settings, setting, settings, text, error))
             return fail(error, ERROR_SETTINGS, "%s%s %s", flag ? "--" : "",
                         flag ? setting->name : setting->variable, error->message);
+        if (text)
+            settings_note_given(settings, NULL, setting->name, json_string_nocheck(text));
     }
     return true;
 }
@@ -238,7 +261,9 @@ struct settings *settings_load(const struct settings_flags *flags, struct error 
     struct settings *settings = xcalloc(1, sizeof *settings);
     struct store_settings *default_store = add_store(settings);
     default_store->name = xstrdup("default");
-    set_initial(settings, schema, settings);
+    settings->flags = *flags;
+    settings->given = json_object();
+    set_initial(settings, schema, settings, NULL);
     settings->database_given = false;
 
     if ((flags->file && !settings_read_file(settings, schema, flags->file, error)) ||
@@ -272,6 +297,7 @@ void settings_free(struct settings *settings)
     for (size_t i = 0; i < settings->route_count; i++)
         clear_group(route_schema, &settings->routes[i]);
     clear_group(schema, settings);
+    json_decref(settings->given);
     free(settings->feeds);
     free(settings->routes);
     free(settings->stores);

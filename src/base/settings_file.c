@@ -1,6 +1,7 @@
 /* Reads a settings file and holds it against the schema. libconfig's own lookups cannot tell a
  * missing setting from one of the wrong type, and never notice an unknown one. */
 #include <errno.h>
+#include <jansson.h>
 #include <libconfig.h>
 #include <stdio.h>
 
@@ -178,6 +179,38 @@ static bool read_group(const struct reader *reader, const config_setting_t *grou
     return true;
 }
 
+/* With each single value as text, as the defaults and the flags have it. */
+static json_t *as_given(const config_setting_t *node)
+{
+    if (config_setting_type(node) == CONFIG_TYPE_STRING)
+        return json_string_nocheck(config_setting_get_string(node));
+    if (config_setting_type(node) == CONFIG_TYPE_BOOL)
+        return json_string(config_setting_get_bool(node) ? "true" : "false");
+    if (config_setting_is_number(node))
+        return json_sprintf("%lld", config_setting_get_int64(node));
+    json_t *all = config_setting_is_group(node) ? json_object() : json_array();
+    for (int i = 0; i < config_setting_length(node); i++) {
+        const config_setting_t *member = config_setting_get_elem(node, i);
+        if (json_is_object(all))
+            json_object_set_new(all, config_setting_name(member), as_given(member));
+        else
+            json_array_append_new(all, as_given(member));
+    }
+    return all;
+}
+
+static void note_given(struct settings *settings, const config_setting_t *group)
+{
+    for (int i = 0; i < config_setting_length(group); i++) {
+        const config_setting_t *node = config_setting_get_elem(group, i);
+        if (config_setting_is_group(node))
+            note_given(settings, node);
+        else
+            settings_note_given(settings, config_setting_name(group), config_setting_name(node),
+                                as_given(node));
+    }
+}
+
 static bool read_text(const char *path, struct buf *text, struct error *error)
 {
     FILE *file = fopen(path, "re");
@@ -209,6 +242,8 @@ static bool parse_text(const struct reader *reader, struct buf *text)
             : fail(reader->error, ERROR_SETTINGS, "%s:%d: %s",
                    config_error_file(&config) ? config_error_file(&config) : reader->path,
                    config_error_line(&config), config_error_text(&config));
+    if (ok)
+        note_given(reader->settings, config_root_setting(&config));
     config_destroy(&config);
     return ok;
 }

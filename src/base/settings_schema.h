@@ -45,7 +45,10 @@ extern const struct setting_type setting_boolean, setting_database, setting_dura
     setting_redis, setting_size, setting_slot, setting_store, setting_store_name,
     setting_table_name, setting_threads, setting_timeout, setting_token, setting_url;
 extern const struct setting_type setting_action, setting_brokers, setting_engine, setting_format,
-    setting_log_format, setting_properties, setting_route_source;
+    setting_log_format, setting_path, setting_properties, setting_route_source;
 
+/* Takes the value. `group` is NULL at the top level. */
+void settings_note_given(struct settings *settings, const char *group, const char *name,
+                         struct json_t *value);
 MUST_CHECK bool settings_read_file(struct settings *settings, const struct setting *schema,
                                    const char *path, struct error *error);

@@ -81,6 +81,14 @@ static bool parse_key(struct assignment to, struct error *error)
     return parse_names(to, error);
 }
 
+/* Messages quote a path, so it must not be a key's own text. */
+static bool parse_path(struct assignment to, struct error *error)
+{
+    if (!*to.text || has_control_character(to.text) || strstr(to.text, "-----BEGIN"))
+        return fail(error, ERROR_SETTINGS, "must be the path of a file");
+    return set_text(to.field, str_of(to.text));
+}
+
 static bool parse_prefix(struct assignment to, struct error *error)
 {
     if (!*to.text)
@@ -365,6 +373,7 @@ const struct setting_type setting_key = {SHAPE_STRINGS, parse_key, clear_names};
 const struct setting_type setting_listen = {SHAPE_STRING, parse_listen, clear_text};
 const struct setting_type setting_name = {SHAPE_STRING, parse_name, clear_text};
 const struct setting_type setting_names = {SHAPE_STRINGS, parse_names, clear_names};
+const struct setting_type setting_path = {SHAPE_STRING, parse_path, clear_text};
 const struct setting_type setting_prefix = {SHAPE_STRING, parse_prefix, clear_text};
 const struct setting_type setting_redis = {SHAPE_STRING, parse_redis, clear_redis,
                                            .empty_means_off = true};

@@ -5,6 +5,7 @@
 #include "commands.h"
 #include "dimserve/change/feeds.h"
 #include "dimserve/change/follow.h"
+#include "dimserve/http/credentials.h"
 #include "dimserve/lookup/service.h"
 #include "dimserve/store/store.h"
 
@@ -161,6 +162,23 @@ static bool check_feed(struct check *check, const struct feed_settings *feed)
     return error.kind != ERROR_SETTINGS;
 }
 
+/* False if its settings are wrong. */
+static bool check_tls(struct check *check)
+{
+    const struct tls_settings *tls = &check->settings->tls;
+    printf("tls: certificate %s, key %s\n", tls->certificate, tls->key);
+    struct error error;
+    struct credentials *credentials = credentials_load(check->settings, &error);
+    bool ok = credentials && credentials_check_dates(credentials, &error);
+    if (ok)
+        printf("  valid for %lld more days\n",
+               (long long)(credentials->valid_until - time(NULL)) / 86400);
+    else
+        report_failure(check, error.message);
+    credentials_unref(credentials);
+    return ok || error.kind != ERROR_SETTINGS;
+}
+
 bool command_check(struct settings *settings, struct error *error)
 {
     struct check check = {.settings = settings, .catalog = catalog_new(settings, error)};
@@ -176,6 +194,8 @@ bool command_check(struct settings *settings, struct error *error)
         check_follow(&check);
     for (size_t i = 0; i < settings->feed_count; i++)
         wrong_settings |= !check_feed(&check, &settings->feeds[i]);
+    if (settings->tls.certificate)
+        wrong_settings |= !check_tls(&check);
     bool serves = tableset_count(check.tables) > 0;
     tableset_unref(check.tables);
     catalog_free(check.catalog);

@@ -32,13 +32,14 @@ struct table *find_named_table(const struct settings *settings, struct catalog *
 /* Escaped, so that a key cannot break its line or drive the terminal. */
 void print_quoted(struct str text);
 
-/* What a command that serves adds to `serve`. Either may be NULL. */
+/* What a command that serves adds to `serve`. Either function may be NULL. */
 struct serve_steps {
     /* Once the port is ours, before any store is read. A signal to stop waits until serving. */
     bool (*prepare)(struct settings *settings, void *context, struct error *error);
     /* Once requests are answered; `url` is one at which this machine reaches them. */
     void (*announce)(const struct settings *settings, const char *url);
     void *context;
+    bool reloads; /* on SIGHUP, which otherwise ends it with its terminal */
 };
 
 MUST_CHECK bool serve_until_stopped(struct settings *settings, const struct serve_steps *steps,

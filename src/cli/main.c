@@ -26,7 +26,8 @@ static const struct command {
 } commands[] = {
     {"serve", command_serve, "Answer lookups over HTTP",
      "Serves until SIGTERM or SIGINT. It then turns unready, serves for `drain` more\n"
-     "(a second signal cuts that short), finishes the requests it began, and exits."},
+     "(a second signal cuts that short), finishes the requests it began, and exits.\n"
+     "SIGHUP reloads the tables, routes, tokens and certificate."},
     {"demo", command_demo, "Serve sample tables and print requests to try",
      "Puts three sample tables into the database, serves, and prints curl commands.\n"
      "A table that exists is left as it is. With no database given, it uses a\n"

@@ -7,6 +7,7 @@ cli_sources = files(
   'load.c',
   'main.c',
   'progress.c',
+  'reloader.c',
   'serve.c',
   'unfollow.c',
   'verify.c',

@@ -5,7 +5,7 @@
 
 #include "commands.h"
 #include "dimserve/base/log.h"
-#include "dimserve/http/server.h"
+#include "reloader.h"
 
 static void raise_open_files_limit(void)
 {
@@ -39,10 +39,11 @@ static int wait_for_signal(deadline_t deadline)
     return number;
 }
 
-static char *url_of(const char *host, int port)
+static char *url_of(const struct settings *settings, const char *host, int port)
 {
-    return strchr(host, ':') ? xasprintf("http://[%s]:%d", host, port)
-                             : xasprintf("http://%s:%d", host, port);
+    const char *scheme = settings->tls.certificate ? "https" : "http";
+    return strchr(host, ':') ? xasprintf("%s://[%s]:%d", scheme, host, port)
+                             : xasprintf("%s://%s:%d", scheme, host, port);
 }
 
 static const char *reachable_host(const char *host)
@@ -54,8 +55,8 @@ static const char *reachable_host(const char *host)
 
 static void announce(const struct settings *settings, const struct serve_steps *steps, int port)
 {
-    char *bound = url_of(settings->listen_host, port);
-    char *reachable = url_of(reachable_host(settings->listen_host), port);
+    char *bound = url_of(settings, settings->listen_host, port);
+    char *reachable = url_of(settings, reachable_host(settings->listen_host), port);
     log_info("dimserve %s listening on %s with %u thread%s", DIMSERVE_VERSION, bound,
              settings->threads, settings->threads == 1 ? "" : "s");
     if (steps->announce)
@@ -64,10 +65,13 @@ static void announce(const struct settings *settings, const struct serve_steps *
     free(reachable);
 }
 
-static void drain_on_signal(struct server *server, usec_t drain)
+static void drain_on_signal(struct server *server, struct service *service)
 {
     int number = wait_for_signal(NEVER);
     server_drain(server);
+    struct edition *edition = catalog_edition(service_catalog(service));
+    usec_t drain = edition->settings.drain;
+    edition_unref(edition);
     log_info("%s received: draining for %gs", number == SIGINT ? "SIGINT" : "SIGTERM",
              (double)drain / SECOND);
     if (wait_for_signal(clock_now() + drain) > 0)
@@ -87,8 +91,10 @@ static bool run_server(struct settings *settings, const struct serve_steps *step
         service && (follower || !settings->follow) ? feeds_start(service, error) : NULL;
     bool started = feeds && server_start(server, service, follower, feeds, error);
     if (started) {
+        struct reloader *reloader = steps->reloads ? reloader_start(server, service) : NULL;
         announce(settings, steps, server_port(server));
-        drain_on_signal(server, settings->drain);
+        drain_on_signal(server, service);
+        reloader_stop(reloader);
     }
     feeds_interrupt(feeds);
     server_free(server);
@@ -102,8 +108,10 @@ static bool run_server(struct settings *settings, const struct serve_steps *step
 bool serve_until_stopped(struct settings *settings, const struct serve_steps *steps,
                          struct error *error)
 {
-    /* Before any thread exists, so that all inherit the mask and only this one takes a signal. */
+    /* Before any thread exists, so that all inherit the mask and a signal waits to be taken. */
     sigset_t signals = stop_signals();
+    if (steps->reloads)
+        sigaddset(&signals, SIGHUP);
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
     log_set_json(settings->log_json);
     log_start();
@@ -117,5 +125,5 @@ bool serve_until_stopped(struct settings *settings, const struct serve_steps *st
 
 bool command_serve(struct settings *settings, struct error *error)
 {
-    return serve_until_stopped(settings, &(struct serve_steps){0}, error);
+    return serve_until_stopped(settings, &(struct serve_steps){.reloads = true}, error);
 }

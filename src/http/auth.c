@@ -57,33 +57,36 @@ static bool host_is_local(const struct request *request)
            name_equal_any_case(name, str_of(request->http->site->settings->listen_host));
 }
 
-static bool origin_is_ours(const struct headers *headers)
+static bool origin_is_ours(const struct request *request)
 {
+    const struct headers *headers = &request->headers;
+    bool tls = request->http->site->settings->tls.certificate;
     struct str origin = headers->origin;
-    return !origin.data || (headers->host.data && take_prefix(&origin, STR("http://")) &&
-                            name_equal_any_case(origin, headers->host));
+    return !origin.data ||
+           (headers->host.data && take_prefix(&origin, tls ? STR("https://") : STR("http://")) &&
+            name_equal_any_case(origin, headers->host));
 }
 
 static bool check_admin(struct request *request)
 {
-    const struct site *site = request->http->site;
-    if (*site->settings->admin_token)
-        return bears(request, site->settings->admin_token) ||
+    const char *token = http_loop_credentials(request->http)->admin_token;
+    if (*token)
+        return bears(request, token) ||
                fail(&request->error, ERROR_UNAUTHORIZED,
                     "send the admin token, as \"Authorization: Bearer TOKEN\"");
-    if (!site->loopback)
+    if (!request->http->site->loopback)
         return fail(&request->error, ERROR_FORBIDDEN,
                     "/admin is closed to the network until admin_token is set");
-    return (host_is_local(request) && origin_is_ours(&request->headers)) ||
+    return (host_is_local(request) && origin_is_ours(request)) ||
            fail(&request->error, ERROR_FORBIDDEN,
                 "/admin refuses a foreign Host or Origin until admin_token is set");
 }
 
 static bool check_read(struct request *request)
 {
-    const struct settings *settings = request->http->site->settings;
-    return !*settings->read_token || bears(request, settings->read_token) ||
-           bears(request, settings->admin_token) ||
+    const struct credentials *tokens = http_loop_credentials(request->http);
+    return !*tokens->read_token || bears(request, tokens->read_token) ||
+           bears(request, tokens->admin_token) ||
            fail(&request->error, ERROR_UNAUTHORIZED,
                 "send the read token, as \"Authorization: Bearer TOKEN\"");
 }

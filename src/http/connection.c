@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "linger.h"
+#include "tls.h"
 
 /* How long a client may leave its answer unread. */
 #define MAX_SEND_STALL (30 * SECOND)
@@ -25,6 +26,8 @@ static struct connection *connection_new(struct http_loop *http, struct MHD_Conn
     connection->request.http = http;
     connection->request.mhd = mhd;
     LIST_INSERT_HEAD(&http->connections, connection, link);
+    if (http->site->settings->tls.certificate)
+        tls_begin(connection);
     return connection;
 }
 
@@ -34,6 +37,7 @@ static void connection_free(struct http_loop *http, struct connection *connectio
     int copy = connection->linger ? fcntl(connection->socket, F_DUPFD_CLOEXEC, 0) : -1;
     if (copy >= 0)
         linger_close(http, copy);
+    tls_end(connection);
     request_release(&connection->request);
     LIST_REMOVE(connection, link);
     atomic_fetch_sub(&http->open, 1);
@@ -63,14 +67,20 @@ static struct tcp_info probe(const struct connection *connection)
 void connection_account_request(struct connection *connection)
 {
     struct request *request = &connection->request;
-    if (request->headers.transfer_encoding.data) {
-        /* The daemon does not say how many bytes framed the chunks. */
+    if (request->headers.transfer_encoding.data || connection->tls.session) {
+        /* The daemon does not say how many bytes framed the chunks, or the records. */
         connection->bytes_accounted = probe(connection).tcpi_bytes_received;
         return;
     }
     const union MHD_ConnectionInfo *head =
         MHD_get_connection_info(request->mhd, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE);
     connection->bytes_accounted += (head ? head->header_size : 0) + request->body_received;
+}
+
+void connection_account_handshake(struct connection *connection)
+{
+    connection->bytes_accounted = probe(connection).tcpi_bytes_received;
+    connection->first_bytes_at = 0;
 }
 
 /* The daemon misses a close that arrives together with data. */

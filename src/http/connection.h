@@ -3,6 +3,13 @@
 
 #include "request.h"
 
+struct tls {
+    gnutls_session_t session; /* the daemon's; NULL for plain HTTP */
+    struct credentials *credentials;
+    LIST_ENTRY(connection) link; /* in the loop's handshakes, while `listed` */
+    bool listed;
+};
+
 struct connection {
     LIST_ENTRY(connection) link;
     int socket;
@@ -16,6 +23,7 @@ struct connection {
     uint64_t bytes_acked;
     usec_t first_bytes_at;  /* when such bytes were seen to have come, or 0 */
     struct request request; /* one at a time; its memory serves the next */
+    struct tls tls;
 };
 
 static inline struct connection *connection_of(struct request *request)
@@ -28,5 +36,7 @@ void connection_on_change(void *context, struct MHD_Connection *mhd, void **sock
                           enum MHD_ConnectionNotificationCode change);
 /* Call when a request has been read to its end. */
 void connection_account_request(struct connection *connection);
+/* Call when its TLS handshake has ended. */
+void connection_account_handshake(struct connection *connection);
 /* Closes those that are overdue or whose client has left; when stopping, also the idle ones. */
 void connections_sweep(struct http_loop *http);

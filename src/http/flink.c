@@ -155,7 +155,7 @@ static void add_options(struct buf *sql, struct request *request)
                       "  'url' = '");
     add_url(sql, request);
     buf_add_text(sql, "',\n");
-    if (*request->http->site->settings->read_token)
+    if (*http_loop_credentials(request->http)->read_token)
         buf_add_text(sql, "  -- Put the read token in place of READ_TOKEN.\n"
                           "  '" OPTION_PREFIX "header.Authorization' = 'Bearer READ_TOKEN',\n"
                           "  '" OPTION_PREFIX "use-raw-authorization-header' = 'true',\n");

@@ -7,6 +7,7 @@
 #include "connection.h"
 #include "linger.h"
 #include "slow.h"
+#include "tls.h"
 
 /* A request's line and headers, and the headers of its answer, must fit in this. The daemon
  * clears all of it after each request, which costs a memory hit about 4% for every 8 KiB. */
@@ -33,6 +34,8 @@ static void run_daemon(struct task *task)
     MHD_UNSIGNED_LONG_LONG wait_ms = 0;
     http->unfinished = false;
     MHD_run(http->daemon);
+    if (!LIST_EMPTY(&http->handshakes))
+        tls_rest_handshakes(http);
     if (http->polled && !http->unfinished) {
         struct timeval pause = clock_timeval(POLL_FOR);
         if (!event_pending(http->poll, EV_TIMEOUT, NULL))
@@ -80,16 +83,24 @@ static size_t skip_unescaping(void *context UNUSED, struct MHD_Connection *mhd U
 
 static struct MHD_Daemon *start_daemon(struct http_loop *http)
 {
+    bool tls = http->site->settings->tls.certificate;
+    struct MHD_OptionItem tls_options[] = {
+        {MHD_OPTION_HTTPS_CERT_CALLBACK, 0, (void *)tls_no_certificate},
+        {MHD_OPTION_HTTPS_PRIORITIES, 0, TLS_PRIORITIES},
+        {MHD_OPTION_END},
+    };
     /* clang-format off */
     return MHD_start_daemon(
-        MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL,
-        request_on_progress, NULL,
+        MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME |
+            (tls ? MHD_USE_TLS : 0),
+        0, NULL, NULL, request_on_progress, NULL,
         MHD_OPTION_URI_LOG_CALLBACK, request_on_target, NULL,
         MHD_OPTION_NOTIFY_COMPLETED, request_on_completed, NULL,
         MHD_OPTION_NOTIFY_CONNECTION, connection_on_change, http,
         MHD_OPTION_UNESCAPE_CALLBACK, skip_unescaping, NULL,
         MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_CONNECTIONS + 1,
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY,
+        tls ? MHD_OPTION_ARRAY : MHD_OPTION_END, tls_options,
         MHD_OPTION_END);
     /* clang-format on */
 }
@@ -115,7 +126,16 @@ static void *serve(void *context)
     linger_end_all(http);
     reply_free_spares(http);
     lookup_loop_free(http->lookups);
+    credentials_unref(http->credentials);
     return NULL;
+}
+
+void http_loop_renew_credentials(struct http_loop *http)
+{
+    credentials_unref(http->credentials);
+    pthread_mutex_lock(&http->site->credentials_lock);
+    http->credentials = credentials_ref(http->site->credentials);
+    pthread_mutex_unlock(&http->site->credentials_lock);
 }
 
 bool http_loop_start(struct http_loop *http, struct site *site, struct error *error)
@@ -154,13 +174,15 @@ static void admit(struct task *task)
     free(arrival);
 }
 
+/* Under TLS a 503 would take a handshake, which is the last thing to spend on an overload. */
 static void turn_away(struct task *task)
 {
     struct arrival *arrival = CONTAINER_OF(task, struct arrival, task);
     struct error error;
     error_set(&error, ERROR_OVERLOADED, "too many connections are open");
     metrics_count(COUNTER_CONNECTIONS_REFUSED, 1);
-    reply_send_last_error(arrival->socket, &error);
+    if (!arrival->http->site->settings->tls.certificate)
+        reply_send_last_error(arrival->socket, NULL, &error);
     linger_close(arrival->http, arrival->socket);
     free(arrival);
 }

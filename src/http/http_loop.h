@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
+#include "dimserve/http/credentials.h"
 #include "dimserve/lookup/lookup.h"
 
 /* Rows shorter than this are sent through response objects that are used again; see reply.c. */
@@ -18,7 +19,7 @@
 
 /* What all loops share. Fixed while they run, but for the atomics. */
 struct site {
-    const struct settings *settings;
+    const struct settings *settings; /* those of the start */
     struct feeds *feeds;
     struct service *service;
     struct follower *follower; /* NULL without `follow` */
@@ -26,6 +27,12 @@ struct site {
     bool loopback;           /* nothing but this machine can connect */
     struct http_loop *loops; /* settings->threads of them */
     atomic_bool draining;
+    struct credentials *_Atomic credentials;
+    pthread_mutex_t credentials_lock; /* to replace them, or to take a reference */
+    atomic_uint reloads_applied;
+    atomic_uint reloads_refused;
+    atomic_bool last_reload_refused;
+    atomic_size_t unapplied_settings;
     _Alignas(CACHE_LINE) atomic_size_t body_bytes;
 };
 
@@ -36,6 +43,7 @@ struct http_loop {
     pthread_t thread;
     struct loop *loop;
     struct lookup_loop *lookups;
+    struct credentials *credentials; /* as last seen; see http_loop_credentials */
     struct MHD_Daemon *daemon;
     struct event *ready; /* the daemon has something to do */
     struct event *tick;
@@ -46,6 +54,7 @@ struct http_loop {
     struct task stop;
 
     LIST_HEAD(, connection) connections;
+    LIST_HEAD(, connection) handshakes; /* those that the next run takes further */
     unsigned admitted;
     unsigned sweeps;
     usec_t stopping_since; /* 0 until then */
@@ -56,8 +65,18 @@ struct http_loop {
     struct spare_reply *spare_replies[TIER_REDIS + 1][SPARE_REPLY_BYTES];
 };
 
+void http_loop_renew_credentials(struct http_loop *http);
+
+/* The site's present ones, borrowed until the next call. */
+static inline struct credentials *http_loop_credentials(struct http_loop *http)
+{
+    if (atomic_load_explicit(&http->site->credentials, memory_order_relaxed) != http->credentials)
+        http_loop_renew_credentials(http);
+    return http->credentials;
+}
+
 MUST_CHECK bool http_loop_start(struct http_loop *http, struct site *site, struct error *error);
-/* From any thread: gives the loop an accepted socket to serve or, if `refuse`, to send a 503. */
+/* From any thread: gives the loop an accepted socket to serve or, if `refuse`, to turn away. */
 void http_loop_hand(struct http_loop *http, int socket, const struct sockaddr_storage *peer,
                     socklen_t peer_len, bool refuse);
 /* From any thread, after the last http_loop_hand: the loop ends once its requests have. */

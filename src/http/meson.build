@@ -1,10 +1,11 @@
-http_uses = [change, microhttpd, nettle, yajl]
+http_uses = [change, gnutls, microhttpd, nettle, yajl]
 http_sources = files(
   'admin.c',
   'auth.c',
   'body.c',
   'changes.c',
   'connection.c',
+  'credentials.c',
   'dim.c',
   'flink.c',
   'http_loop.c',
@@ -23,6 +24,7 @@ http_sources = files(
   'status.c',
   'tables.c',
   'target.c',
+  'tls.c',
   'writers.c',
 )
 openapi_source = custom_target(

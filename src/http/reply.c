@@ -145,7 +145,7 @@ void reply_free_spares(struct http_loop *http)
             free_spare(http->spare_replies[tier][len]);
 }
 
-void reply_send_last_error(int socket, const struct error *error)
+void reply_send_last_error(int socket, gnutls_session_t session, const struct error *error)
 {
     unsigned status = error_status(error->kind);
     struct buf body = {0};
@@ -159,7 +159,10 @@ void reply_send_last_error(int socket, const struct error *error)
                status == MHD_HTTP_SERVICE_UNAVAILABLE ? "Retry-After: " RETRY_AFTER_SECONDS "\r\n"
                                                       : "",
                body.len, STR_ARG(body));
-    send(socket, message.data, message.len, MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (session)
+        gnutls_record_send(session, message.data, message.len);
+    else
+        send(socket, message.data, message.len, MSG_DONTWAIT | MSG_NOSIGNAL);
     buf_free(&message);
     buf_free(&body);
 }

@@ -32,5 +32,6 @@ enum MHD_Result reply_queue(struct request *request);
 void reply_reset(struct request *request);
 void reply_free_spares(struct http_loop *http);
 
-/* Writes an error straight to a socket that is about to close, where the daemon cannot. */
-void reply_send_last_error(int socket, const struct error *error);
+/* Writes an error straight to a socket that is about to close, where the daemon cannot. `session`
+ * is NULL without TLS. */
+void reply_send_last_error(int socket, gnutls_session_t session, const struct error *error);

@@ -187,7 +187,7 @@ static enum MHD_Result on_body(struct request *request, struct str bytes)
     if (intake_body(request, bytes))
         return MHD_YES;
     struct connection *connection = connection_of(request);
-    reply_send_last_error(connection->socket, &request->error);
+    reply_send_last_error(connection->socket, connection->tls.session, &request->error);
     connection->linger = true;
     return MHD_NO;
 }

@@ -51,9 +51,15 @@ static size_t make_room_for_connections(const struct settings *settings)
 struct server *server_new(const struct settings *settings, struct error *error)
 {
     struct listener listener;
-    if (!listener_open(&listener, settings, error))
+    struct credentials *credentials = credentials_load(settings, error);
+    if (!credentials || !listener_open(&listener, settings, error)) {
+        credentials_unref(credentials);
         return NULL;
+    }
     struct server *server = xcalloc_aligned(1, sizeof *server);
+    pthread_mutex_init(&server->site.credentials_lock, NULL);
+    server_set_credentials(server, credentials);
+    credentials_unref(credentials);
     server->listener = listener;
     server->site.settings = settings;
     server->site.loopback = listener.loopback;
@@ -151,6 +157,25 @@ bool server_start(struct server *server, struct service *service, struct followe
     return true;
 }
 
+void server_set_credentials(struct server *server, struct credentials *credentials)
+{
+    struct error untimely;
+    if (!credentials_check_dates(credentials, &untimely))
+        log_warn("%s", untimely.message);
+    pthread_mutex_lock(&server->site.credentials_lock);
+    credentials_unref(atomic_exchange(&server->site.credentials, credentials_ref(credentials)));
+    pthread_mutex_unlock(&server->site.credentials_lock);
+}
+
+void server_count_reload(struct server *server, bool applied, size_t unapplied_settings)
+{
+    struct site *site = &server->site;
+    site->last_reload_refused = !applied;
+    if (applied)
+        site->unapplied_settings = unapplied_settings;
+    atomic_fetch_add(applied ? &site->reloads_applied : &site->reloads_refused, 1);
+}
+
 void server_drain(struct server *server)
 {
     atomic_store(&server->site.draining, true);
@@ -175,6 +200,8 @@ void server_free(struct server *server)
     for (size_t i = 0; i < server->loops_started; i++)
         http_loop_join(&server->site.loops[i]);
     writers_free(server->site.writers);
+    credentials_unref(server->site.credentials);
+    pthread_mutex_destroy(&server->site.credentials_lock);
     free(server->site.loops);
     free(server);
 }

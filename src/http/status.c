@@ -189,6 +189,25 @@ static void write_indexes(struct buf *out, struct service *service)
     tableset_unref(tables);
 }
 
+static void write_reloads(struct buf *out, struct http_loop *http)
+{
+    const struct site *site = http->site;
+    const char *name = "dimserve_reloads_total";
+    metrics_write_counter_heading(out, name, "Reloads of the settings, by result.");
+    metrics_write_sample(out, name, "result", "applied", site->reloads_applied);
+    metrics_write_sample(out, name, "result", "refused", site->reloads_refused);
+    metrics_write_gauge(out, "dimserve_settings_reload_ok", "0 if the last reload was refused.",
+                        !site->last_reload_refused);
+    metrics_write_gauge(out, "dimserve_settings_restart_needed",
+                        "Changed settings that wait for a restart.",
+                        (double)site->unapplied_settings);
+    const struct credentials *credentials = http_loop_credentials(http);
+    if (credentials->certificate)
+        metrics_write_gauge(out, "dimserve_certificate_expiry_timestamp_seconds",
+                            "When the HTTPS certificate expires.",
+                            (double)credentials->valid_until);
+}
+
 bool status_metrics(struct request *request)
 {
     const struct site *site = request->http->site;
@@ -201,6 +220,7 @@ bool status_metrics(struct request *request)
     changes_write_metrics(out);
     write_indexes(out, site->service);
     write_connections(out, site);
+    write_reloads(out, request->http);
     metrics_write_gauge(out, "dimserve_request_body_bytes", "Bytes held of large request bodies.",
                         (double)atomic_load(&site->body_bytes));
     reply_owned(request, MHD_HTTP_OK, "text/plain; version=0.0.4; charset=utf-8");

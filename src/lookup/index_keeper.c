@@ -12,8 +12,9 @@
 
 struct index_keeper {
     struct service *service;
+    struct edition *edition; /* which holds the next two */
     const struct table_settings *listed;
-    size_t position;
+    const struct index_settings *wanted;
     pthread_t thread;
     struct store *store; /* the thread's, as are the next two */
     struct catch_up catch_up;
@@ -23,6 +24,8 @@ struct index_keeper {
     pthread_cond_t work;     /* for the thread */
     pthread_cond_t progress; /* from it */
     bool stopping;
+    struct table *preview; /* or NULL */
+    uint64_t awaited_rounds;
     struct loan idle[STORE_WORKERS + 1];
     size_t idle_count;
 
@@ -47,13 +50,42 @@ static uint64_t earlier(uint64_t a, uint64_t b)
     return a < b ? a : b;
 }
 
+static bool same_engine(const char *a, const char *b)
+{
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+bool index_keeper_is_for(const struct index_keeper *keeper, const struct table_settings *listed,
+                         const struct index_settings *index)
+{
+    const struct name_list *columns = &keeper->wanted->columns;
+    bool same = strcmp(keeper->listed->name, listed->name) == 0 &&
+                keeper->listed->store == listed->store && columns->count == index->columns.count &&
+                same_engine(keeper->wanted->engine, index->engine);
+    for (size_t i = 0; same && i < columns->count; i++)
+        same = strcmp(columns->names[i], index->columns.names[i]) == 0;
+    return same;
+}
+
+bool index_keeper_keeps(const struct index_keeper *keeper, const struct table *table,
+                        const struct declared_index *index)
+{
+    const struct name_list *columns = &keeper->wanted->columns;
+    bool same = strcmp(keeper->listed->name, table->name) == 0 &&
+                keeper->listed->store == table->store && columns->count == index->columns.count &&
+                same_engine(keeper->wanted->engine, index->engine);
+    for (size_t i = 0; same && i < columns->count; i++)
+        same = table_find_column(table, str_of(columns->names[i])) == index->columns.at[i];
+    return same;
+}
+
 const struct declared_index *index_keeper_index(const struct index_keeper *keeper,
                                                 const struct table *table)
 {
-    return keeper->position < table->declared_count &&
-                   strcmp(keeper->listed->name, table->name) == 0
-               ? &table->declared[keeper->position]
-               : NULL;
+    for (size_t i = 0; i < table->declared_count; i++)
+        if (index_keeper_keeps(keeper, table, &table->declared[i]))
+            return &table->declared[i];
+    return NULL;
 }
 
 static bool is_catching_up(const struct index_keeper *keeper)
@@ -257,13 +289,36 @@ static bool work_on_table(struct index_keeper *keeper, struct table *table, stru
     return ok;
 }
 
-/* A table that is not served has no index to keep. */
+/* A store connects when it is first used. */
+static void close_connections(struct index_keeper *keeper)
+{
+    struct error error;
+    store_free(keeper->store);
+    keeper->store = store_new(keeper->service->settings->stores[keeper->listed->store].url, &error);
+    if (!keeper->store)
+        abort(); /* the catalog has taken the same URL */
+    pthread_mutex_lock(&keeper->lock);
+    while (keeper->idle_count)
+        engine_free(keeper->idle[--keeper->idle_count].engine);
+    pthread_mutex_unlock(&keeper->lock);
+}
+
+/* A table that is not served, or no longer declares the index, has none to keep. The preview is
+ * taken first, since it ends only once the catalog has its table. */
 static void play(struct index_keeper *keeper, struct round *round)
 {
+    pthread_mutex_lock(&keeper->lock);
+    struct table *preview = table_ref(keeper->preview);
+    pthread_mutex_unlock(&keeper->lock);
     struct tableset *tables = catalog_tables(keeper->service->catalog);
     struct table *table = tableset_find(tables, str_of(keeper->listed->name), &round->error);
-    if (!table || !index_keeper_index(keeper, table) || work_on_table(keeper, table, round))
+    if (!table || !index_keeper_index(keeper, table))
+        table = preview;
+    if (!table || !keeper->store)
+        close_connections(keeper);
+    if (!table || work_on_table(keeper, table, round))
         round->error.kind = ERROR_NONE;
+    table_unref(preview);
     tableset_unref(tables);
 }
 
@@ -346,7 +401,8 @@ static void *run(void *context)
         pthread_mutex_lock(&keeper->lock);
         end_round(keeper, &round);
         deadline_t next_look = clock_now() + LOOK_EVERY;
-        while (!keeper->stopping && (keeper->trouble.kind || !owes(keeper)) &&
+        while (!keeper->stopping && keeper->rounds >= keeper->awaited_rounds &&
+               (keeper->trouble.kind || !owes(keeper)) &&
                clock_wait(&keeper->work, &keeper->lock, next_look))
             continue;
     } while (!keeper->stopping || (keeper->owed_keys != NO_MARK && !keeper->trouble.kind));
@@ -354,16 +410,14 @@ static void *run(void *context)
     return NULL;
 }
 
-struct index_keeper *index_keeper_start(struct service *service,
-                                        const struct table_settings *listed, size_t position)
+struct index_keeper *index_keeper_start(struct service *service, struct edition *edition,
+                                        const struct table_settings *listed,
+                                        const struct index_settings *index)
 {
-    struct error error;
     struct index_keeper *keeper = xmalloc(sizeof *keeper);
-    *keeper = (struct index_keeper){service, listed, position};
+    *keeper =
+        (struct index_keeper){service, edition_ref(edition), listed, index, .awaited_rounds = 1};
     keeper->owed_keys = keeper->paying_keys = keeper->owed_all = keeper->paying_all = NO_MARK;
-    keeper->store = store_new(service->settings->stores[listed->store].url, &error);
-    if (!keeper->store)
-        abort(); /* the catalog has taken the same URL */
     pthread_mutex_init(&keeper->lock, NULL);
     pthread_cond_init(&keeper->work, NULL);
     pthread_cond_init(&keeper->progress, NULL);
@@ -371,10 +425,23 @@ struct index_keeper *index_keeper_start(struct service *service,
     return keeper;
 }
 
+/* Two rounds, since the one under way has not seen it. */
+void index_keeper_preview(struct index_keeper *keeper, struct table *table)
+{
+    pthread_mutex_lock(&keeper->lock);
+    table_unref(keeper->preview);
+    keeper->preview = table_ref(table);
+    if (table) {
+        keeper->awaited_rounds = keeper->rounds + 2;
+        pthread_cond_signal(&keeper->work);
+    }
+    pthread_mutex_unlock(&keeper->lock);
+}
+
 bool index_keeper_await_start(struct index_keeper *keeper, struct error *error)
 {
     pthread_mutex_lock(&keeper->lock);
-    while (keeper->rounds == 0)
+    while (keeper->rounds < keeper->awaited_rounds)
         pthread_cond_wait(&keeper->progress, &keeper->lock);
     bool refused = keeper->trouble.kind == ERROR_SETTINGS || keeper->trouble.kind == ERROR_DENIED;
     if (refused)
@@ -402,5 +469,6 @@ void index_keeper_stop(struct index_keeper *keeper)
     pthread_cond_destroy(&keeper->progress);
     pthread_cond_destroy(&keeper->work);
     pthread_mutex_destroy(&keeper->lock);
+    edition_unref(keeper->edition);
     free(keeper);
 }

@@ -7,12 +7,22 @@
 #include "dimserve/index/engine.h"
 #include "dimserve/lookup/indexes.h"
 
-struct index_keeper *index_keeper_start(struct service *service,
-                                        const struct table_settings *listed, size_t position);
-/* Blocks until the index has been looked at once. Fails on a URL or a login that is refused. */
+/* `listed` and `index` are the edition's. */
+struct index_keeper *index_keeper_start(struct service *service, struct edition *edition,
+                                        const struct table_settings *listed,
+                                        const struct index_settings *index);
+/* Has it keep the index of a table that is about to be served, until it is given NULL. */
+void index_keeper_preview(struct index_keeper *keeper, struct table *table);
+/* Blocks until the index has been looked at since its start or preview. Fails on a URL or a login
+ * that is refused. */
 MUST_CHECK bool index_keeper_await_start(struct index_keeper *keeper, struct error *error);
 void index_keeper_stop(struct index_keeper *keeper);
 
+/* An index is known by its table's name and store, its columns and its engine. */
+bool index_keeper_is_for(const struct index_keeper *keeper, const struct table_settings *listed,
+                         const struct index_settings *index);
+bool index_keeper_keeps(const struct index_keeper *keeper, const struct table *table,
+                        const struct declared_index *index);
 /* Of the table's declared indexes, the one that it keeps; NULL for another table. */
 const struct declared_index *index_keeper_index(const struct index_keeper *keeper,
                                                 const struct table *table);

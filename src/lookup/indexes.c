@@ -1,41 +1,105 @@
-/* The service's index keepers: one for each index in the settings. */
+/* The service's index keepers: one for each index that the settings have declared since the start.
+ * Lookups hold on to keepers and to tables of earlier settings, so the list only grows, and is read
+ * without a lock. A keeper whose index is no longer declared idles, without connections. */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "index_keeper.h"
 #include "parts.h"
 
+struct kept_index {
+    struct index_keeper *keeper;
+    struct kept_index *next;
+    bool on_trial; /* the start or a reload waits for its first look */
+};
+
+static struct kept_index *find_or_start(struct service *service, struct edition *edition,
+                                        const struct table_settings *listed,
+                                        const struct index_settings *index)
+{
+    for (struct kept_index *kept = service->indexes; kept; kept = kept->next)
+        if (index_keeper_is_for(kept->keeper, listed, index))
+            return kept;
+    struct kept_index *kept = xmalloc(sizeof *kept);
+    *kept = (struct kept_index){index_keeper_start(service, edition, listed, index),
+                                service->indexes, true};
+    service->indexes = kept;
+    return kept;
+}
+
+static struct table *declaring_table(const struct tableset *tables, const char *name,
+                                     const struct index_keeper *keeper)
+{
+    struct error unknown;
+    struct table *table = tables ? tableset_find(tables, str_of(name), &unknown) : NULL;
+    return table && index_keeper_index(keeper, table) ? table : NULL;
+}
+
+static void prepare_table(struct service *service, struct edition *edition,
+                          const struct table_settings *listed, const struct tableset *coming)
+{
+    struct tableset *served = catalog_tables(service->catalog);
+    for (size_t i = 0; i < listed->index_count; i++) {
+        struct kept_index *kept = find_or_start(service, edition, listed, &listed->indexes[i]);
+        struct table *table = declaring_table(coming, listed->name, kept->keeper);
+        if (table && !declaring_table(served, listed->name, kept->keeper)) {
+            index_keeper_preview(kept->keeper, table);
+            kept->on_trial = true;
+        }
+    }
+    tableset_unref(served);
+}
+
+bool indexes_prepare(struct service *service, struct edition *edition,
+                     const struct revision *revision, struct error *error)
+{
+    for (size_t i = 0; i < edition->settings.table_count; i++) {
+        const struct table_settings *listed = &edition->settings.tables[i];
+        prepare_table(service, edition, listed,
+                      revision ? revision_tables(revision, listed->store) : NULL);
+    }
+    bool ok = true;
+    for (struct kept_index *kept = service->indexes; kept; kept = kept->next) {
+        ok = ok && (!kept->on_trial || index_keeper_await_start(kept->keeper, error));
+        kept->on_trial = false;
+    }
+    return ok;
+}
+
+void indexes_end_previews(struct service *service)
+{
+    for (struct kept_index *kept = service->indexes; kept; kept = kept->next)
+        index_keeper_preview(kept->keeper, NULL);
+}
+
 bool indexes_start(struct service *service, struct error *error)
 {
-    const struct settings *settings = service->settings;
-    size_t count = 0;
-    for (size_t i = 0; i < settings->table_count; i++)
-        count += settings->tables[i].index_count;
-    service->indexes = xcalloc(count, sizeof(struct index_keeper *));
-    for (size_t i = 0; i < settings->table_count; i++)
-        for (size_t j = 0; j < settings->tables[i].index_count; j++)
-            service->indexes[service->index_count++] =
-                index_keeper_start(service, &settings->tables[i], j);
-    for (size_t i = 0; i < count; i++)
-        if (!index_keeper_await_start(service->indexes[i], error))
-            return false;
-    return true;
+    struct edition *edition = catalog_edition(service->catalog);
+    bool ok = indexes_prepare(service, edition, NULL, error);
+    edition_unref(edition);
+    return ok;
 }
 
 void indexes_stop(struct service *service)
 {
-    for (size_t i = 0; i < service->index_count; i++)
-        index_keeper_stop(service->indexes[i]);
-    free(service->indexes);
+    for (struct kept_index *kept; (kept = service->indexes);) {
+        index_keeper_stop(kept->keeper);
+        service->indexes = kept->next;
+        free(kept);
+    }
 }
 
+/* The oldest, where two spell one index's columns in different letter case. */
 struct index_keeper *indexes_keeper(const struct service *service, const struct table *table,
                                     const struct declared_index *index)
 {
-    for (size_t i = 0; i < service->index_count; i++)
-        if (index_keeper_index(service->indexes[i], table) == index)
-            return service->indexes[i];
-    abort(); /* a table's indexes come from the same settings */
+    struct index_keeper *keeper = NULL;
+    for (struct kept_index *kept = service->indexes; kept; kept = kept->next)
+        if (index_keeper_keeps(kept->keeper, table, index))
+            keeper = kept->keeper;
+    if (!keeper)
+        abort(); /* a table is served only once its indexes have keepers */
+    return keeper;
 }
 
 void indexes_report(struct service *service, struct table *table,
@@ -67,8 +131,8 @@ uint64_t indexes_mark(const struct service *service)
 
 bool indexes_reached(struct service *service, uint64_t mark)
 {
-    for (size_t i = 0; i < service->index_count; i++)
-        if (!index_keeper_reached(service->indexes[i], mark))
+    for (struct kept_index *kept = service->indexes; kept; kept = kept->next)
+        if (!index_keeper_reached(kept->keeper, mark))
             return false;
     return true;
 }

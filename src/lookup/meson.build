@@ -18,6 +18,7 @@ lookup_sources = files(
   'pool.c',
   'question.c',
   'queue.c',
+  'reload.c',
   'scans.c',
   'service.c',
   'service_status.c',

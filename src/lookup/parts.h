@@ -27,8 +27,7 @@ struct service {
     struct chores *chores;
     struct following *following;
     struct scans *scans;
-    struct index_keeper **indexes;
-    size_t index_count;
+    struct kept_index *_Atomic indexes;
     _Atomic uint64_t index_marks;
     struct seat *seats;
     atomic_int warmings;
@@ -37,6 +36,11 @@ struct service {
 
 /* indexes.c */
 MUST_CHECK bool indexes_start(struct service *service, struct error *error);
+/* Gives the edition's indexes keepers, and has them look at those that the revision would add.
+ * Fails on a URL or a login that is refused. Either way, end the previews afterwards. */
+MUST_CHECK bool indexes_prepare(struct service *service, struct edition *edition,
+                                const struct revision *revision, struct error *error);
+void indexes_end_previews(struct service *service);
 void indexes_stop(struct service *service);
 struct index_keeper *indexes_keeper(const struct service *service, const struct table *table,
                                     const struct declared_index *index);

@@ -1,10 +1,8 @@
-/* Each store's watcher is the only writer of that store's state and tables. It changes them under
- * the catalog's one lock, which is never held while a store is asked or a callback runs. */
 #include "dimserve/store/catalog.h"
 
 #include <stdlib.h>
 
-#include "catalog_read.h"
+#include "catalog_parts.h"
 #include "dimserve/base/log.h"
 
 #define PROBE_EVERY (500 * MSEC)
@@ -15,47 +13,6 @@
 /* The first probe finds the server's caches, and the resolver's, cold. */
 #define FIRST_PROBE_PATIENCE (3 * SECOND)
 #define LONGEST_READ_PATIENCE (30 * SECOND)
-
-struct watcher {
-    struct catalog *catalog;
-    size_t index;
-    const char *name;
-    _Atomic enum store_state state;
-    atomic_bool loaded;
-    atomic_bool poked;
-
-    /* Under the catalog's lock. */
-    pthread_cond_t wake;
-    struct error why;
-    struct tableset *tables;
-    struct name_list problems;
-    usec_t read_at; /* when the last reading that succeeded began */
-
-    /* The watcher's own. */
-    pthread_t thread;
-    struct store *store;
-    unsigned failures;
-    usec_t read_patience;
-    deadline_t next_probe;
-    deadline_t next_read;
-    deadline_t next_poll;
-    deadline_t next_poke;
-};
-
-struct catalog {
-    _Atomic uint64_t version;
-    const struct settings *settings;
-    struct watcher *watchers;
-    size_t count;
-    catalog_written_fn *written;
-    void *context;
-    bool watching; /* changes are logged only then: until then the caller reports them */
-
-    _Alignas(CACHE_LINE) pthread_mutex_t lock;
-    pthread_cond_t was_read;
-    struct tableset *tables;
-    bool stopping;
-};
 
 static void log_state(const struct watcher *watcher)
 {
@@ -101,8 +58,7 @@ static bool has_problem(const struct watcher *watcher, const char *problem)
     return false;
 }
 
-/* Swaps the lists, and logs the problems that are new. */
-static void set_problems(struct watcher *watcher, struct name_list *problems)
+void watcher_set_problems(struct watcher *watcher, struct name_list *problems)
 {
     for (size_t i = 0; watcher->catalog->watching && i < problems->count; i++)
         if (!has_problem(watcher, problems->names[i]))
@@ -139,7 +95,14 @@ static struct tableset *merge_tables(const struct catalog *catalog)
     return merged;
 }
 
-static void log_tables(const struct watcher *watcher)
+void catalog_publish(struct catalog *catalog)
+{
+    tableset_unref(catalog->tables);
+    catalog->tables = merge_tables(catalog);
+    catalog->version++;
+}
+
+void watcher_log_tables(const struct watcher *watcher)
 {
     size_t count = tableset_count(watcher->tables);
     log_info("serving %zu table%s from store \"%s\"", count, count == 1 ? "" : "s", watcher->name);
@@ -153,13 +116,11 @@ static void set_tables(struct watcher *watcher, struct tableset *tables)
     pthread_mutex_lock(&catalog->lock);
     tableset_unref(watcher->tables);
     watcher->tables = tableset_ref(tables);
-    tableset_unref(catalog->tables);
-    catalog->tables = merge_tables(catalog);
-    catalog->version++;
+    catalog_publish(catalog);
     watcher->loaded = true;
     pthread_mutex_unlock(&catalog->lock);
     if (catalog->watching)
-        log_tables(watcher);
+        watcher_log_tables(watcher);
 }
 
 /* Only a probe decides a store's state. If that passes, the reading itself is at fault. */
@@ -174,7 +135,7 @@ static void note_failed_read(struct watcher *watcher, const struct error *why)
               why->message);
     struct name_list problems = {0};
     name_list_add(&problems, problem.message);
-    set_problems(watcher, &problems);
+    watcher_set_problems(watcher, &problems);
     name_list_free(&problems);
 }
 
@@ -193,17 +154,21 @@ static struct error reread(struct watcher *watcher)
 {
     struct reading reading;
     struct error why;
+    pthread_mutex_lock(&watcher->reading);
+    struct edition *edition = catalog_edition(watcher->catalog);
     usec_t began = clock_now();
-    if (reading_take(&reading, watcher->store, watcher->catalog->settings, watcher->index,
-                     watcher->tables, began + watcher->read_patience, &why)) {
+    if (reading_take(&reading, watcher->store, &edition->settings, watcher->index, watcher->tables,
+                     began + watcher->read_patience, &why)) {
         watcher->read_patience =
             usec_min(usec_max(3 * (clock_now() - began), PROBE_PATIENCE), LONGEST_READ_PATIENCE);
         set_tables(watcher, reading.tables);
-        set_problems(watcher, &reading.problems);
+        watcher_set_problems(watcher, &reading.problems);
         announce_reading(watcher, began);
     } else {
         note_failed_read(watcher, &why);
     }
+    edition_unref(edition);
+    pthread_mutex_unlock(&watcher->reading);
     if (watcher->state == STORE_UP)
         watcher->next_read = clock_now() + REREAD_EVERY;
     reading_free(&reading);
@@ -267,7 +232,7 @@ static void *run_watcher(void *argument)
 
 static bool add_watcher(struct catalog *catalog, struct error *error)
 {
-    const struct store_settings *settings = &catalog->settings->stores[catalog->count];
+    const struct store_settings *settings = &catalog->edition->start->stores[catalog->count];
     struct store *store = store_new(settings->url, error);
     if (!store && catalog->count == DEFAULT_STORE)
         return fail(error, error->kind, "database: %s", error->message);
@@ -287,6 +252,7 @@ static bool add_watcher(struct catalog *catalog, struct error *error)
         .next_poll = store_notices_writes(store) ? 0 : NEVER,
     };
     pthread_cond_init(&watcher->wake, NULL);
+    pthread_mutex_init(&watcher->reading, NULL);
     return true;
 }
 
@@ -294,7 +260,7 @@ struct catalog *catalog_new(const struct settings *settings, struct error *error
 {
     struct catalog *catalog = xcalloc_aligned(1, sizeof *catalog);
     catalog->version = 1;
-    catalog->settings = settings;
+    catalog->edition = edition_first(settings);
     catalog->watchers = xcalloc(settings->store_count, sizeof *catalog->watchers);
     catalog->tables = merge_tables(catalog);
     pthread_mutex_init(&catalog->lock, NULL);
@@ -326,7 +292,9 @@ void catalog_free(struct catalog *catalog)
         tableset_unref(watcher->tables);
         name_list_free(&watcher->problems);
         pthread_cond_destroy(&watcher->wake);
+        pthread_mutex_destroy(&watcher->reading);
     }
+    edition_unref(catalog->edition);
     tableset_unref(catalog->tables);
     pthread_cond_destroy(&catalog->was_read);
     pthread_mutex_destroy(&catalog->lock);
@@ -356,7 +324,7 @@ static void log_first_reading(const struct watcher *watcher)
 {
     log_state(watcher);
     if (watcher->loaded)
-        log_tables(watcher);
+        watcher_log_tables(watcher);
     for (size_t i = 0; i < watcher->problems.count; i++)
         log_warn("%s", watcher->problems.names[i]);
 }
@@ -391,19 +359,28 @@ struct tableset *catalog_tables(struct catalog *catalog)
     return tables;
 }
 
+struct edition *catalog_edition(struct catalog *catalog)
+{
+    pthread_mutex_lock(&catalog->lock);
+    struct edition *edition = edition_ref(catalog->edition);
+    pthread_mutex_unlock(&catalog->lock);
+    return edition;
+}
+
 bool catalog_loaded(const struct catalog *catalog, size_t store)
 {
     return catalog->watchers[store].loaded;
 }
 
-bool catalog_may_have(const struct catalog *catalog, struct str name)
+bool catalog_may_have(struct catalog *catalog, struct str name)
 {
-    const struct table_settings *listed = catalog_listed(catalog->settings, name);
-    if (catalog_loaded(catalog, listed ? listed->store : DEFAULT_STORE))
-        return false;
+    struct edition *edition = catalog_edition(catalog);
+    const struct table_settings *listed = catalog_listed(&edition->settings, name);
     char *text = xstrndup(name.data, name.len);
-    bool may = listed || catalog_exposes(catalog->settings, text);
+    bool may = !catalog_loaded(catalog, listed ? listed->store : DEFAULT_STORE) &&
+               (listed || catalog_exposes(&edition->settings, text));
     free(text);
+    edition_unref(edition);
     return may;
 }
 

@@ -14,6 +14,7 @@
     flink      a Flink mini cluster and its jobs
     kerberos   a Kerberos realm
     prometheus Prometheus and promtool
+    haproxy    a load balancer
     proxy      a TCP proxy that holds, cuts and refuses traffic
     dimserve   the program under test
     client     the HTTP client that talks to it

@@ -84,6 +84,7 @@ class Client:
         self.port = port
         self.admin_token = admin_token
         self.read_token = read_token
+        self.tls = None  # an ssl.SSLContext, to speak HTTPS
         self._local = threading.local()
 
     @property
@@ -92,13 +93,13 @@ class Client:
 
     @property
     def url(self):
-        return f"http://{self.address}"
+        return f"{'https' if self.tls else 'http'}://{self.address}"
 
     def connect(self):
         """A socket of the caller's own, for raw bytes; Response.read parses what comes back."""
         sock = socket.create_connection((self.host, self.port), timeout=PATIENCE)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return sock
+        return self.tls.wrap_socket(sock, server_hostname=self.host) if self.tls else sock
 
     def disconnect(self):
         """Closes this thread's connection; its next request opens another."""

@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import signal
+import ssl
 import subprocess
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from .process import HOST, REPOSITORY, Server
 from .waiting import PATIENCE
 
 BINARY = Path(os.environ.get("DIMSERVE_BINARY", REPOSITORY / "build/dimserve")).resolve()
-LISTENING = re.compile(r"listening on http://\[?([^\s\]]+)\]?:(\d+)(?=\D)")
+LISTENING = re.compile(r"listening on https?://\[?([^\s\]]+)\]?:(\d+)(?=\D)")
 
 _SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL|SUMMARY): \w+Sanitizer|: runtime error: ")
 _SANITIZER_OPTIONS = {
@@ -93,14 +95,47 @@ class Dimserve(Server, Client):
             for name in ("admin_token", "read_token")
         ]
         Client.__init__(self, HOST, None, *tokens)
+        if tls := settings.get("tls"):
+            self.tls = ssl.create_default_context(cafile=tls["certificate"])
         self._arguments = [subcommand, *arguments]
         self._wait = wait
         self._killed = None
         self._log_start = 0
 
+    @property
+    def settings_file(self):
+        return self.folder / "dimserve.conf"
+
     def command(self):
-        path = write_settings(self.folder / "dimserve.conf", self.settings)
-        return _command(*self._arguments, "-c", path)
+        return _command(*self._arguments, "-c", write_settings(self.settings_file, self.settings))
+
+    def hang_up(self):
+        """Sends SIGHUP, and returns what it logs up to the outcome."""
+        start, reloads = len(self.log), self.metric("dimserve_reloads_total")
+        self.process.send_signal(signal.SIGHUP)
+        self.wait_while_running(
+            lambda: (
+                re.search("settings (not )?reloaded", self.log[start:])
+                and self.metric("dimserve_reloads_total") > reloads
+            ),
+            "the reload",
+        )
+        return self.log[start:]
+
+    def reload(self, **changes):
+        """Changes the settings, which it must accept. Returns what it logged."""
+        self.settings |= changes
+        write_settings(self.settings_file, self.settings)
+        said = self.hang_up()
+        assert "settings reloaded" in said, said
+        return said
+
+    def refuse_reload(self, **changes):
+        """Offers changes that it must refuse. Returns what it logged."""
+        write_settings(self.settings_file, self.settings | changes)
+        said = self.hang_up()
+        assert "settings not reloaded" in said, said
+        return said
 
     def start(self):
         """A restart gets a new port, unless `listen` names one: see free_port."""

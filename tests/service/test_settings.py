@@ -44,6 +44,11 @@ def create(database, *names):
         ('deadline = "0";', "deadline must be more than 0"),
         ('cache = { memory = "lots"; };', "memory must be a number with B, KB"),
         ('cache = { prefix = ""; };', "prefix must not be empty"),
+        ('tls = { certificate = "a.pem"; };', "key is missing"),
+        (
+            f'tls = {{ certificate = "a.pem"; key = "-----BEGIN {SECRET}"; }};',
+            "key must be the path",
+        ),
         ('expose = "dim_*";', "expose must be a list of strings"),
         ('listen = "8080";', "listen must be HOST:PORT"),
         ('listen = "localhost:65536";', "listen must be HOST:PORT"),
@@ -89,7 +94,9 @@ def test_the_example_file_is_valid(sqlite):
     assert result.returncode == 0, result
 
 
-@pytest.mark.parametrize("group", ["%s", "cache = {%s};", "stores = ({%s});", "tables = ({%s});"])
+@pytest.mark.parametrize(
+    "group", ["%s", "tls = {%s};", "cache = {%s};", "stores = ({%s});", "tables = ({%s});"]
+)
 def test_every_setting_is_in_the_example_and_the_reference(tmp_path, group):
     path = tmp_path / "unknown.conf"
     path.write_text(group % "zzzzzzzzzz = 1;")

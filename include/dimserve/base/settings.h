@@ -1,5 +1,5 @@
 /* The settings: defaults, then the file, then the environment, then flags. Read-only once loaded.
- * docs/settings.md is the reference. */
+ * docs/settings.md is the reference, and edition.h has what a reload makes of them. */
 #pragma once
 
 #include "dimserve/base/clock.h"
@@ -64,6 +64,21 @@ struct cache_settings {
     char *prefix;
 };
 
+/* Paths of PEM files. Both NULL: plain HTTP. */
+struct tls_settings {
+    char *certificate;
+    char *key;
+};
+
+/* As typed on the command line; NULL where not given. */
+struct settings_flags {
+    const char *file;
+    const char *listen;
+    const char *database;
+    const char *redis;
+    const char *threads;
+};
+
 #define DEFAULT_STORE 0
 
 struct settings {
@@ -81,6 +96,7 @@ struct settings {
     usec_t drain;
     char *admin_token; /* "" when unset */
     char *read_token;
+    struct tls_settings tls;
     struct cache_settings cache;
     struct table_settings *tables;
     size_t table_count;
@@ -91,15 +107,11 @@ struct settings {
     char *route_table; /* or NULL */
     bool log_json;
     usec_t slow_lookup; /* 0: none is logged */
-};
 
-/* As typed on the command line; NULL where not given. */
-struct settings_flags {
-    const char *file;
-    const char *listen;
-    const char *database;
-    const char *redis;
-    const char *threads;
+    /* For a reload: how they were loaded, and each one's value as it was given, under a name such
+     * as "threads" or "cache.ttl". */
+    struct settings_flags flags;
+    struct json_t *given;
 };
 
 /* NULL with ERROR_SETTINGS, which names the file and line, the variable or the flag. */

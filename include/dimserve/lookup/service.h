@@ -15,6 +15,13 @@ void service_stopping(struct service *service);
 /* After every lookup_loop is freed. */
 void service_stop(struct service *service);
 
+/* Calls `committing`, puts the edition in force, and evicts what it outdates; or fails and changes
+ * nothing. Blocks; from one thread only. */
+MUST_CHECK bool service_reload(struct service *service, struct edition *edition,
+                               void (*committing)(void *context), void *context,
+                               struct error *error);
+
+/* Those of the start. For the reloadable ones see catalog_edition. */
 const struct settings *service_settings(const struct service *service);
 struct catalog *service_catalog(const struct service *service);
 

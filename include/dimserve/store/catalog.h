@@ -1,8 +1,9 @@
 /* Which tables are served, and whether their stores answer. A thread for each store, on a
  * connection of its own, probes it and rereads its tables. Safe from any thread; only
- * catalog_load, catalog_sync and catalog_free block. */
+ * catalog_load, catalog_sync, catalog_revise and catalog_free block. */
 #pragma once
 
+#include "dimserve/base/edition.h"
 #include "dimserve/model/tableset.h"
 
 struct catalog;
@@ -32,10 +33,12 @@ void catalog_watch(struct catalog *catalog, catalog_written_fn *written, void *c
 uint64_t catalog_version(const struct catalog *catalog);
 /* The caller owns one reference. A table that has not changed stays the same object. */
 struct tableset *catalog_tables(struct catalog *catalog);
+/* The settings in force. The caller owns one reference. */
+struct edition *catalog_edition(struct catalog *catalog);
 /* Whether the store's tables have been read at least once. */
 bool catalog_loaded(const struct catalog *catalog, size_t store);
 /* Whether the settings would serve a table of this name from a store that has not been read yet. */
-bool catalog_may_have(const struct catalog *catalog, struct str name);
+bool catalog_may_have(struct catalog *catalog, struct str name);
 
 /* One atomic load. */
 enum store_state catalog_state(const struct catalog *catalog, size_t store);
@@ -49,6 +52,17 @@ void catalog_poke(struct catalog *catalog, size_t store);
 /* Returns once the tables are as a reading begun after this call found them. */
 MUST_CHECK bool catalog_sync(struct catalog *catalog, size_t store, deadline_t deadline,
                              struct error *error);
+
+/* For a reload, from one thread: reads the stores whose tables this edition would change. NULL for
+ * a mistake as catalog_load finds them, or where such a store cannot be read. */
+MUST_CHECK struct revision *catalog_revise(struct catalog *catalog, struct edition *edition,
+                                           struct error *error);
+/* What the store would serve; NULL if that stays as it is. */
+const struct tableset *revision_tables(const struct revision *revision, size_t store);
+/* Puts the edition and all its tables in force at one moment. */
+void revision_commit(struct revision *revision);
+/* Soon, committed or not: until then those stores are not watched. */
+void revision_free(struct revision *revision);
 
 /* The entry under `tables` with this name, in any letter case; or NULL. */
 const struct table_settings *catalog_listed(const struct settings *settings, struct str name);

@@ -11,6 +11,7 @@
 
 struct applier {
     struct service *service;
+    struct edition *edition; /* of this batch */
     struct targets *targets;
     struct arena arena;
     struct arena outcomes;
@@ -33,6 +34,7 @@ void applier_free(struct applier *applier)
     if (!applier)
         return;
     route_table_free(&applier->stored_routes);
+    edition_unref(applier->edition);
     targets_free(applier->targets);
     arena_free(&applier->arena);
     arena_free(&applier->outcomes);
@@ -42,7 +44,7 @@ void applier_free(struct applier *applier)
 
 static bool read_stored_routes(struct applier *applier, struct batch *batch, struct error *error)
 {
-    const char *name = service_settings(applier->service)->route_table;
+    const char *name = applier->edition->settings.route_table;
     if (!name || applier->has_stored_routes)
         return true;
     struct target *target = targets_find(applier->targets, DEFAULT_STORE, name);
@@ -58,7 +60,7 @@ static bool read_stored_routes(struct applier *applier, struct batch *batch, str
 static struct lane *add_lane(struct applier *applier, struct batch *batch,
                              const struct event *event, struct error *error)
 {
-    const struct settings *settings = service_settings(applier->service);
+    const struct settings *settings = &applier->edition->settings;
     const struct route_settings *route = NULL;
     if (!event->routes_itself) {
         route = routes_match((struct routes){settings->routes, settings->route_count}, event,
@@ -93,7 +95,7 @@ static struct lane *find_lane(const struct batch *batch, const struct event *eve
 
 static bool changes_routes(const struct applier *applier, const struct lane *lane)
 {
-    const char *name = service_settings(applier->service)->route_table;
+    const char *name = applier->edition->settings.route_table;
     return name && lane && lane->target && lane->target->store_index == DEFAULT_STORE &&
            name_equal_any_case(str_of(name), str_of(lane->target->source));
 }
@@ -137,6 +139,8 @@ static struct batch begin_batch(struct applier *applier, size_t count,
                                 const struct apply_options *options)
 {
     arena_reset(&applier->arena);
+    edition_unref(applier->edition);
+    applier->edition = catalog_edition(service_catalog(applier->service));
     targets_begin(applier->targets);
     route_table_free(&applier->stored_routes);
     applier->has_stored_routes = false;

@@ -1,0 +1,171 @@
+#include "dimserve/base/edition.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+/* NOLINTBEGIN(bugprone-sizeof-expression): it is the pointers that are copied */
+#define FIELD(member) offsetof(struct settings, member), sizeof(((struct settings *)NULL)->member)
+
+/* What a reload changes. Whoever uses one of these while serving must take it from an edition. */
+static const struct reloadable {
+    const char *name;
+    size_t offset;
+    size_t size;
+} reloadable[] = {
+    {"expose", FIELD(expose)},
+    {"drain", FIELD(drain)},
+    {"admin_token", FIELD(admin_token)},
+    {"read_token", FIELD(read_token)},
+    {"tls.certificate", FIELD(tls.certificate)},
+    {"tls.key", FIELD(tls.key)},
+    {"cache.ttl", FIELD(cache.ttl)},
+    {"cache.miss_ttl", FIELD(cache.miss_ttl)},
+    {"tables", FIELD(tables)},
+    {"tables", FIELD(table_count)},
+    {"routes", FIELD(routes)},
+    {"routes", FIELD(route_count)},
+    {"route_table", FIELD(route_table)},
+};
+/* NOLINTEND(bugprone-sizeof-expression) */
+
+struct edition *edition_first(const struct settings *start)
+{
+    struct edition *edition = xmalloc(sizeof *edition);
+    *edition = (struct edition){*start, 1, start};
+    return edition;
+}
+
+struct edition *edition_ref(struct edition *edition)
+{
+    atomic_fetch_add_explicit(&edition->refs, 1, memory_order_relaxed);
+    return edition;
+}
+
+void edition_unref(struct edition *edition)
+{
+    if (!edition || atomic_fetch_sub_explicit(&edition->refs, 1, memory_order_acq_rel) != 1)
+        return;
+    settings_free(edition->reloaded);
+    free(edition);
+}
+
+static bool is_reloadable(const char *name)
+{
+    for (size_t i = 0; i < ARRAY_LEN(reloadable); i++)
+        if (strcmp(reloadable[i].name, name) == 0)
+            return true;
+    return false;
+}
+
+static bool agree(const json_t *a, const json_t *b, const char *name)
+{
+    json_t *in_a = json_object_get(a, name);
+    json_t *in_b = json_object_get(b, name);
+    return in_a == in_b || json_equal(in_a, in_b);
+}
+
+static void name_unapplied(json_t *running, json_t *wanted, struct name_list *names)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach (wanted, name, value)
+        if (!is_reloadable(name) && !agree(running, wanted, name))
+            name_list_add(names, name);
+    json_object_foreach (running, name, value)
+        if (!is_reloadable(name) && !json_object_get(wanted, name))
+            name_list_add(names, name);
+}
+
+/* From a place among the reloaded stores to one among those that are running. */
+static bool renumber_store(const struct edition *edition, size_t *store, struct error *error)
+{
+    if (*store == STORE_NOT_GIVEN)
+        return true;
+    const char *name = edition->reloaded->stores[*store].name;
+    for (*store = 0; *store < edition->start->store_count; ++*store)
+        if (name_equal_any_case(str_of(edition->start->stores[*store].name), str_of(name)))
+            return true;
+    return fail(error, ERROR_SETTINGS, "the store \"%s\" is new, and using it needs a restart",
+                name);
+}
+
+static bool renumber_stores(const struct edition *edition, struct error *error)
+{
+    struct settings *reloaded = edition->reloaded;
+    bool ok = true;
+    for (size_t i = 0; ok && i < reloaded->table_count; i++)
+        ok = renumber_store(edition, &reloaded->tables[i].store, error);
+    for (size_t i = 0; ok && i < reloaded->route_count; i++)
+        ok = renumber_store(edition, &reloaded->routes[i].store, error);
+    return ok;
+}
+
+/* A pipe that has been read, or a file that is being written, would pass for the defaults, which
+ * have no token and hide no column. */
+static bool check_rereadable(const char *path, struct error *error)
+{
+    struct stat file;
+    return !path || stat(path, &file) != 0 || (S_ISREG(file.st_mode) && file.st_size > 0) ||
+           fail(error, ERROR_SETTINGS, "%s is empty, or is not a regular file", path);
+}
+
+/* A port speaks HTTP or HTTPS for life. */
+static void keep_protocol(struct edition *next, const struct edition *last,
+                          struct name_list *unapplied)
+{
+    if (!next->settings.tls.certificate == !last->settings.tls.certificate)
+        return;
+    struct tls_settings *tls = &next->reloaded->tls;
+    free(tls->certificate);
+    free(tls->key);
+    *tls = last->settings.tls;
+    if (tls->certificate)
+        *tls = (struct tls_settings){xstrdup(tls->certificate), xstrdup(tls->key)};
+    next->settings.tls = *tls;
+    name_list_add(unapplied, "tls");
+}
+
+struct edition *edition_next(const struct edition *edition, struct name_list *unapplied,
+                             struct error *error)
+{
+    const struct settings *start = edition->start;
+    struct edition *next = edition_first(start);
+    if (check_rereadable(start->flags.file, error))
+        next->reloaded = settings_load(&start->flags, error);
+    if (!next->reloaded || !renumber_stores(next, error)) {
+        edition_unref(next);
+        return NULL;
+    }
+    for (const struct reloadable *it = reloadable; it < reloadable + ARRAY_LEN(reloadable); it++)
+        memcpy((char *)&next->settings + it->offset, (char *)next->reloaded + it->offset, it->size);
+    next->settings.given = next->reloaded->given;
+    name_unapplied(start->given, next->reloaded->given, unapplied);
+    keep_protocol(next, edition, unapplied);
+    return next;
+}
+
+/* The next entry under `tables` that bears on the store, or NULL. Every entry bears on the default
+ * store, since its name is not exposed. */
+static json_t *next_entry(const struct settings *settings, size_t store, size_t *at)
+{
+    while (*at < settings->table_count && store != DEFAULT_STORE &&
+           settings->tables[*at].store != store)
+        ++*at;
+    return json_array_get(json_object_get(settings->given, "tables"), (*at)++);
+}
+
+bool edition_same_tables(const struct edition *a, const struct edition *b, size_t store)
+{
+    const struct settings *first = &a->settings;
+    const struct settings *second = &b->settings;
+    if (first->cache.ttl != second->cache.ttl || first->cache.miss_ttl != second->cache.miss_ttl ||
+        (store == DEFAULT_STORE && !agree(first->given, second->given, "expose")))
+        return false;
+    for (size_t in_first = 0, in_second = 0;;) {
+        json_t *entry = next_entry(first, store, &in_first);
+        json_t *other = next_entry(second, store, &in_second);
+        if (!json_equal(entry, other))
+            return entry == other;
+    }
+}
