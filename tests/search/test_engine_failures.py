@@ -29,7 +29,7 @@ def fail_an_item(target, reply):
         reply["responseHeader"]["errors"] = [{"type": "ADD", "id": "3", "message": "not this one"}]
 
 
-def test_a_put_is_repeated_if_asked_and_else_fails_by_one_item(
+def test_a_call_is_repeated_if_asked_but_one_item_fails_a_put(
     engine, sqlite, indexed, start_gateway
 ):
     gateway = start_gateway()
@@ -44,6 +44,12 @@ def test_a_put_is_repeated_if_asked_and_else_fails_by_one_item(
     service.apply([insert("dim_t", id=3, v="c")])
     assert refusals == []
     assert listed(service, "id", {"v": "c"}) == [3]
+
+    no_shard = {"docs": [{"error": {"type": "no_shard_available_action_exception"}}]}
+    refusals += [(503, busy) if engine.kind == "solr" else (200, no_shard)] * 2
+    gateway.answer = lambda target: refusals.pop() if refusals and target.endswith("get") else None
+    service.apply([insert("dim_t", id=3, v="d")])
+    assert refusals == []
 
     gateway.edit = fail_an_item
     assert service.post_changes([insert("dim_t", id=3, v="e")]).status == 503

@@ -32,7 +32,6 @@ class Writer:
         self.service = service
         self.postgres = postgres
         self.sent = []
-        self.refusal = None
 
     def row(self, id=None):
         return {
@@ -53,13 +52,9 @@ class Writer:
         ]
         return self.random.choice(choices)
 
-    def is_acknowledged(self, events):
-        response = self.service.post_changes(events)
-        assert response.status in (200, self.refusal), response
-        return response.status == 200
-
     def deliver(self, events):
-        wait_until(lambda: self.is_acknowledged(events), "an acknowledgement")
+        response = self.service.post_changes(events)
+        assert response.status == 200, response
 
     def send(self, events):
         self.sent.append(events)
@@ -132,9 +127,8 @@ def disagreements(service, postgres):
 
 
 def change_during_a_build(writer, command, refusal):
-    """`refusal` is a status that is allowed: an index is of no use while it is being made."""
+    """`refusal` is a status that lookups may get: an index is of no use while it is being made."""
     service = writer.service
-    writer.refusal = refusal
     stop = threading.Event()
     reader = service.in_background(read_until, stop, service, refusal)
     try:

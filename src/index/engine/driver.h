@@ -37,7 +37,8 @@ struct engine_driver {
     void (*close)(struct engine *engine);
 
     /* Adds to the object `found`, by id, the latest version of those that exist, visible or not.
-     * Fails with ERROR_NOT_FOUND only where the engine says that there is no such index. */
+     * Fails with ERROR_NOT_FOUND only where the engine says that there is no such index, and with
+     * ERROR_OVERLOADED as `put` does. */
     bool (*get)(struct engine *engine, const json_t *ids, json_t *found, deadline_t deadline,
                 struct error *error);
     /* In order. Fails with ERROR_OVERLOADED where the engine asks to be tried again. */

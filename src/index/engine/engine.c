@@ -11,7 +11,7 @@
 #define DOCUMENTS_PER_CALL 1000
 #define KEY_BYTES_PER_CALL (4 * MIB)
 #define FIRST_PAUSE (20 * MSEC)
-#define MAX_PUT_TRIES 8
+#define MAX_TRIES 8
 #define BEHIND_STATE "behind"
 
 /* A driver that was left out of the build has only its name. */
@@ -90,20 +90,38 @@ const char *engine_address(const struct engine *engine)
     return engine->address;
 }
 
+/* Whether the engine has asked for another try and there is time, in which case it has paused.
+ * `failures` starts at 0. */
+static bool may_try_again(const struct error *error, unsigned *failures, deadline_t deadline)
+{
+    usec_t pause = FIRST_PAUSE << *failures;
+    if (error->kind != ERROR_OVERLOADED || ++*failures == MAX_TRIES ||
+        clock_now() + 2 * pause >= deadline)
+        return false;
+    usleep((useconds_t)pause);
+    return true;
+}
+
 /* Takes over the array. */
 static bool put_documents(struct engine *engine, json_t *documents, bool visible,
                           deadline_t deadline, struct error *error)
 {
-    bool ok = engine->driver->put(engine, documents, visible, deadline, error);
-    usec_t pause = FIRST_PAUSE;
-    for (int tries = 1; !ok && error->kind == ERROR_OVERLOADED && tries < MAX_PUT_TRIES &&
-                        clock_now() + 2 * pause < deadline;
-         tries++, pause *= 2) {
-        usleep((useconds_t)pause);
-        ok = engine->driver->put(engine, documents, visible, deadline, error);
-    }
+    bool ok;
+    for (unsigned failures = 0;
+         !(ok = engine->driver->put(engine, documents, visible, deadline, error)) &&
+         may_try_again(error, &failures, deadline);)
+        continue;
     json_decref(documents);
     return ok;
+}
+
+static bool get_documents(struct engine *engine, const json_t *ids, json_t *found,
+                          deadline_t deadline, struct error *error)
+{
+    for (unsigned failures = 0; !engine->driver->get(engine, ids, found, deadline, error);)
+        if (!may_try_again(error, &failures, deadline))
+            return false;
+    return true;
 }
 
 static void parse_note(const struct engine *engine, const json_t *document, struct index_note *note)
@@ -126,7 +144,7 @@ static bool read_note(struct engine *engine, bool *exists, struct index_note *no
     json_t *ids = json_pack("[s]", NOTE_ID);
     json_t *found = json_object();
     *note = (struct index_note){INDEX_ABSENT};
-    *exists = engine->driver->get(engine, ids, found, deadline, error);
+    *exists = get_documents(engine, ids, found, deadline, error);
     if (*exists)
         parse_note(engine, json_object_get(found, NOTE_ID), note);
     json_decref(found);
@@ -324,7 +342,7 @@ static bool compare_some(struct engine *engine, const json_t *documents,
     json_t *found = json_object();
     for (size_t i = 0; i < json_array_size(documents); i++)
         json_array_append(ids, json_object_get(json_array_get(documents, i), ID_FIELD));
-    bool ok = engine->driver->get(engine, ids, found, deadline, error);
+    bool ok = get_documents(engine, ids, found, deadline, error);
     for (size_t i = 0; ok && i < json_array_size(documents); i++)
         standings[i] = standing_of(engine, json_array_get(documents, i), found);
     json_decref(found);

@@ -51,9 +51,12 @@ static json_t *document_in(const json_t *hit)
 static bool take_found(const struct engine *engine, const json_t *item, json_t *found,
                        struct error *error)
 {
-    if (str_equal(document_text(json_object_get(item, "error"), "type"),
-                  STR("index_not_found_exception")))
+    const json_t *problem = json_object_get(item, "error");
+    if (str_equal(document_text(problem, "type"), STR("index_not_found_exception")))
         return fail(error, ERROR_NOT_FOUND, "%s does not exist", engine->address);
+    /* As while the index is being created. Here an item does not bring its status. */
+    if (str_equal(document_text(problem, "type"), STR("no_shard_available_action_exception")))
+        return request_refused(engine, 503, problem, error);
     if (!check_item(engine, item, error))
         return false;
     const json_t *exists = json_object_get(item, "found");
