@@ -1,5 +1,5 @@
-# Alerts for dimserve. "critical" means that lookups fail or soon will, "warning" that they are
-# slower or older than they should be. Scrape at least once a minute.
+# Alerts for dimserve. "critical" means that requests fail, and "warning" that something needs
+# attention before they do. Scrape at least once a minute.
 groups:
   - name: dimserve-servers
     rules:
@@ -42,6 +42,28 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot use index {{ $labels.index }} of {{ $labels.table }}"
           description: Lookups by its columns scan the table, or fail. /tables gives its state.
+
+      - alert: DimserveReloadFailed
+        expr: dimserve_settings_reload_ok == 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refused its new settings"
+          description: It goes on with the old ones, but may not start again. Its log gives the reason.
+
+      - alert: DimserveRestartNeeded
+        expr: dimserve_settings_restart_needed > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has changed settings that only a restart applies"
+          description: Its log names them.
+
+      - alert: DimserveCertificateExpiring
+        expr: dimserve_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} has less than 14 days left"
+          description: Replace its files and send SIGHUP.
 
   - name: dimserve-lookups
     rules:

@@ -10,7 +10,9 @@ rule_files:
 scrape_configs:
   # The alert DimserveDown goes by this name. /metrics needs no token.
   - job_name: dimserve
+    # For instances with `tls`:
     # scheme: https
+    # tls_config: {ca_file: authority.pem}
     static_configs:
       # Every instance by its own address, never through a load balancer: each counts for itself.
       - targets: ["127.0.0.1:8080"]

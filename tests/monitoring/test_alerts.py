@@ -17,6 +17,9 @@ STALE = 'dimserve_lookups_total{table="dim_a",tier="stale",result="found"}'
 STORE = 'dimserve_store_up{store="default"}'
 INDEX = 'dimserve_index_ready{table="dim_a",index="1"}'
 POSTED = 'dimserve_posted_events_total{result="rejected"}'
+RESTART = "dimserve_settings_restart_needed"
+EXPIRY = "dimserve_certificate_expiry_timestamp_seconds"
+FORTNIGHT = 14 * 86400
 REFUSED = "dimserve_connections_refused_total"
 FEED_UP, FEED_LAG, FEED_REJECTS = (
     f'dimserve_feed_{name}{{feed="binlog"}}' for name in ("up", "lag", "rejects")
@@ -29,7 +32,11 @@ WITHIN_250_MS, WITHIN_500_MS, REQUESTS = (
 ON, OFF, BUSY = "1+0x30", "0+0x30", "0+1000x30"
 BLIP = "1 0 1+0x30"
 HEALTHY = {
-    **dict.fromkeys(["up", STORE, INDEX, FEED_UP, "dimserve_follow_up"], ON),
+    EXPIRY: f"{2 * FORTNIGHT}+0x30",
+    RESTART: OFF,
+    **dict.fromkeys(
+        ["up", STORE, INDEX, FEED_UP, "dimserve_follow_up", "dimserve_settings_reload_ok"], ON
+    ),
     **dict.fromkeys(["dimserve_redis_up", "dimserve_redis_tracking"], ON),
     **dict.fromkeys([FAILED, STALE, POSTED, REFUSED, FEED_LAG, FEED_REJECTS], OFF),
     **dict.fromkeys(["dimserve_shed_total", "dimserve_follow_lag_seconds"], OFF),
@@ -59,10 +66,25 @@ TROUBLES = [
     ),
     Trouble("IndexNotReady", {INDEX: OFF}, 15, "a:1 cannot use index 1 of dim_a"),
     Trouble(
+        "ReloadFailed",
+        {"dimserve_settings_reload_ok": "1 0+0x30"},
+        1,
+        "a:1 refused its new settings",
+    ),
+    Trouble(
         "LookupsFailing",
         {FAILED: "0+20x30", FOUND: "0+980x30"},
         6,
         "2% of the lookups in dim_a fail",
+    ),
+    Trouble(
+        "RestartNeeded", {RESTART: ON}, 15, "a:1 has changed settings that only a restart applies"
+    ),
+    Trouble(
+        "CertificateExpiring",
+        {EXPIRY: f"{FORTNIGHT + 90}+0x30"},
+        2,
+        "The certificate of a:1 has less than 14 days left",
     ),
     Trouble("StaleAnswers", {STALE: "0+1x30"}, 3, "Rows of dim_a are served stale"),
     Trouble("Shedding", {"dimserve_shed_total": "0+1x30"}, 6, "a:1 turns requests away"),

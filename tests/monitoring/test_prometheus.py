@@ -9,6 +9,7 @@ import pytest
 
 from changes import insert
 from servers import REPOSITORY, Dimserve, RedisServer, free_port, wait_until
+from servers.gateway import make_certificate
 from servers.prometheus import RULES, Prometheus, promtool
 
 DASHBOARD = json.loads((REPOSITORY / "conf/grafana-dashboard.json").read_text())
@@ -25,7 +26,20 @@ def as_grafana_sends(expression):
 
 
 @pytest.fixture(scope="module")
-def watched(postgres_server):
+def over_https(tmp_path_factory):
+    """A second pair. It starts first, since a Prometheus takes 5 s to begin scraping."""
+    folder = tmp_path_factory.mktemp("https")
+    certificate, key = make_certificate(folder, "scraped")
+    tls = {"certificate": certificate, "key": key}
+    with (
+        Dimserve(database=f"sqlite:{folder}/empty.db", tls=tls) as service,
+        Prometheus(service.start()) as prometheus,
+    ):
+        yield SimpleNamespace(service=service, prometheus=prometheus.start())
+
+
+@pytest.fixture(scope="module")
+def watched(postgres_server, over_https):
     with contextlib.ExitStack() as stack:
         database = stack.enter_context(postgres_server.create_database())
         database.execute("""
@@ -46,7 +60,7 @@ def watched(postgres_server):
             feeds=[feed | {"properties": ["test.mock.num.brokers=1"]}],
         )
         stack.enter_context(service).start()
-        prometheus = stack.enter_context(Prometheus(service.address)).start()
+        prometheus = stack.enter_context(Prometheus(service)).start()
         wait_until(lambda: prometheus.query("dimserve_feed_lag"), "a scrape of the running feed")
         service.apply([insert("a", id=1)])
         service.wait_for_tier("memory", "dim_a", id=1)
@@ -57,8 +71,9 @@ def watched(postgres_server):
         yield SimpleNamespace(service=service, prometheus=prometheus, redis=redis)
 
 
-def test_promtool_accepts_the_metrics(watched):
-    promtool("check", "metrics", input=watched.service.get("/metrics").text)
+def test_promtool_accepts_the_metrics(watched, over_https):
+    for service in watched.service, over_https.service:
+        promtool("check", "metrics", input=service.get("/metrics").text)
 
 
 def test_prometheus_holds_what_was_counted(watched):
@@ -74,12 +89,20 @@ def test_prometheus_holds_what_was_counted(watched):
     wait_until(lambda: query("dimserve_follow_up == 1"), "the stream to vouch")
 
 
-def test_every_selector_of_the_rules_and_the_dashboard_finds_a_series(watched):
+def test_every_selector_of_the_rules_and_the_dashboard_finds_a_series(watched, over_https):
     texts = [RULES.read_text(), *(as_grafana_sends(target["expr"]) for target in TARGETS)]
     expressions = re.sub(r"(?m)^ *(summary|description):.*", "", "\n".join(texts))
     selectors = set(SELECTOR.findall(expressions))
     assert len(selectors) > len(TARGETS)
-    assert [selector for selector in selectors if not watched.prometheus.query(selector)] == []
+    absent = [selector for selector in selectors if not watched.prometheus.query(selector)]
+    assert absent == ["dimserve_certificate_expiry_timestamp_seconds"]
+    wait_until(lambda: over_https.prometheus.query(absent[0]), "a scrape over HTTPS")
+
+
+def test_a_refused_reload_fires_its_alert(over_https):
+    over_https.service.refuse_reload(deadline="soon")
+    firing = 'ALERTS{alertname="DimserveReloadFailed", alertstate="firing"}'
+    wait_until(lambda: over_https.prometheus.query(firing), "the alert")
 
 
 def test_every_query_of_the_dashboard_gives_series_with_the_labels_of_its_legend(watched):

@@ -26,15 +26,19 @@ def promtool(*arguments, input=""):
 
 
 class Prometheus(Server):
-    """Scrapes `address`. The example is used as it is, but for that and for shorter intervals."""
+    """Scrapes a dimserve, by the example with its address and with shorter intervals."""
 
     name = "prometheus"
 
-    def __init__(self, address):
+    def __init__(self, service):
         super().__init__()
         self.client = Client(HOST, free_port())
+        edits = {"127.0.0.1:8080": service.address, "interval: 15s": "interval: 500ms"}
+        if service.tls:
+            edits |= {"# scheme:": "scheme:", "# tls_config:": "tls_config:"}
+            shutil.copy(service.settings["tls"]["certificate"], self.folder / "authority.pem")
         settings = EXAMPLE.read_text()
-        for old, new in {"127.0.0.1:8080": address, "interval: 15s": "interval: 500ms"}.items():
+        for old, new in edits.items():
             assert old in settings
             settings = settings.replace(old, new)
         (self.folder / EXAMPLE.name).write_text(settings)
