@@ -450,6 +450,42 @@ paths:
           content:
             application/yaml: {}
 
+  /:
+    get:
+      operationId: getStatusPage
+      tags: [operating]
+      summary: The status page
+      description: It holds no data. Its scripts call the other routes, with the user's tokens.
+      responses:
+        "200":
+          description: A page for a browser.
+          content:
+            text/html: {}
+
+  /page/{id}:
+    get:
+      operationId: getStatusPageFile
+      tags: [operating]
+      summary: A file of the status page
+      parameters:
+        - name: id
+          in: path
+          required: true
+          description: The names may change with the version.
+          schema: { type: string, minLength: 1 }
+          example: main.js
+      responses:
+        "200":
+          description: The file.
+          content:
+            text/css: {}
+            text/html: {}
+            text/javascript: {}
+            image/svg+xml: {}
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+
 components:
   securitySchemes:
     readToken:

@@ -14,6 +14,7 @@ http_sources = files(
   'linger.c',
   'listener.c',
   'messages.c',
+  'page.c',
   'query.c',
   'rejects.c',
   'reply.c',
@@ -27,6 +28,7 @@ http_sources = files(
   'tls.c',
   'writers.c',
 )
+subdir('page')
 openapi_source = custom_target(
   input: '../../openapi.yaml', output: 'openapi_yaml.c', capture: true,
   command: [find_program('embed.sh'), 'openapi_yaml', '@INPUT@'])

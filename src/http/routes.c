@@ -4,6 +4,7 @@
 #include "changes.h"
 #include "dim.h"
 #include "flink.h"
+#include "page.h"
 #include "rejects.h"
 #include "status.h"
 #include "tables.h"
@@ -28,6 +29,8 @@ static const struct route routes[] = {
     {"GET", "/health/ready", ACCESS_ANYONE, ROUTE_QUICK, status_ready},
     {"GET", "/metrics", ACCESS_ANYONE, ROUTE_QUICK, status_metrics},
     {"GET", "/openapi.yaml", ACCESS_ANYONE, ROUTE_QUICK, status_openapi},
+    {"GET", "/", ACCESS_ANYONE, ROUTE_QUICK, page_index},
+    {"GET", "/page/{id}", ACCESS_ANYONE, ROUTE_QUICK, page_file},
 };
 
 static bool part_matches(struct str part, struct str segment)

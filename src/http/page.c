@@ -1,0 +1,43 @@
+#include "page.h"
+
+#include "page/files.h"
+
+struct file {
+    const char *name;
+    const char *type;
+    const unsigned char *bytes;
+    const size_t *len;
+};
+
+#define X(symbol, name, type)                                                                      \
+    extern const unsigned char(symbol)[];                                                          \
+    extern const size_t symbol##_len;
+PAGE_FILES(X)
+#undef X
+
+#define X(symbol, name, type) {name, type, symbol, &symbol##_len},
+static const struct file files[] = {PAGE_FILES(X)};
+#undef X
+
+static bool reply_file(struct request *request, struct str name)
+{
+    for (const struct file *file = files; file < files + ARRAY_LEN(files); file++) {
+        if (!str_equal(name, str_of(file->name)))
+            continue;
+        request->reply.status = MHD_HTTP_OK;
+        request->reply.content_type = file->type;
+        request->reply.body = (struct str){(const char *)file->bytes, *file->len};
+        return true;
+    }
+    return fail(&request->error, ERROR_NOT_FOUND, "the status page has no such file");
+}
+
+bool page_index(struct request *request)
+{
+    return reply_file(request, STR("index.html"));
+}
+
+bool page_file(struct request *request)
+{
+    return reply_file(request, request->target.segments[1]);
+}

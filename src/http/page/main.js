@@ -1,0 +1,46 @@
+// Starts the sections, and gives them the service's health and metrics every two seconds.
+
+import { request, requestHealth } from "./api.js";
+import { askForTokens } from "./dialogs.js";
+import { byId } from "./dom.js";
+import { showFeeds, startFeeds } from "./feeds.js";
+import { showHealth, showUnreachable } from "./health.js";
+import { startLookup } from "./lookup.js";
+import { Reading } from "./metrics.js";
+import { showTableTraffic, startTables } from "./tables.js";
+import { showTraffic } from "./traffic.js";
+
+const POLL_MS = 2000;
+const PATIENCE_MS = 5000;
+
+async function ask() {
+  const options = { patience: PATIENCE_MS };
+  const [report, { text }] = await Promise.all([
+    requestHealth(options),
+    request("metrics", options),
+  ]);
+  return { report, reading: new Reading(text) };
+}
+
+async function poll() {
+  const { report, reading, failure } = await ask().catch((error) => ({ failure: error }));
+  setTimeout(poll, POLL_MS);
+  showTableTraffic(showTraffic(reading));
+  if (failure) {
+    showUnreachable(failure);
+  } else {
+    showHealth(report, reading);
+    showFeeds(reading);
+  }
+}
+
+// Another site could lay its own page over the buttons that evict.
+if (window.top !== window) throw new Error("the status page does not run in a frame");
+
+byId("not-started").remove();
+document.querySelector("main").hidden = false;
+byId("open-tokens").addEventListener("click", () => askForTokens());
+startTables();
+startLookup();
+startFeeds();
+poll();
