@@ -15,6 +15,7 @@ headers = include_directories('include')
 
 gnutls = dependency('gnutls', version: '>=3.6.3', include_type: 'system')
 hiredis = dependency('hiredis', include_type: 'system')
+hiredis_ssl = dependency('hiredis_ssl', required: get_option('redis_tls'), include_type: 'system')
 jansson = dependency('jansson')
 libconfig = dependency('libconfig')
 libcurl = dependency('libcurl', version: '>=7.84.0',
@@ -24,6 +25,7 @@ libevent = dependency('libevent')
 libpq = dependency('libpq', include_type: 'system')
 microhttpd = dependency('libmicrohttpd', version: '>=0.9.75')
 nettle = dependency('nettle')
+openssl = dependency('openssl', version: '>=3.0', required: get_option('redis_tls'))
 protobuf_c = dependency('libprotobuf-c', required: get_option('phoenix'))
 protoc_c = find_program('protoc-c', required: get_option('phoenix'))
 rdkafka = dependency('rdkafka', version: '>=1.9.0', required: get_option('kafka'))
@@ -37,6 +39,8 @@ libm = cc.find_library('m')
 with_clickhouse = get_option('clickhouse').require(libcurl.found()).allowed()
 with_phoenix = get_option('phoenix').require(
   libcurl.found() and protobuf_c.found() and protoc_c.found()).allowed()
+with_redis_tls = hiredis_ssl.found() and openssl.found()
+add_project_arguments(with_redis_tls ? ['-DHAVE_REDIS_TLS'] : [], language: 'c')
 with_search = get_option('search').require(libcurl.found()).allowed()
 
 # One static library a layer, lowest first. A layer sees only those before it.

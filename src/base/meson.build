@@ -13,6 +13,7 @@ base_sources = files(
   'names.c',
   'settings.c',
   'settings_file.c',
+  'settings_redis.c',
   'settings_types.c',
   'units.c',
   'ticker.c',

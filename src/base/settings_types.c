@@ -10,8 +10,6 @@
 
 #define LONGEST_NAME 255
 #define LONGEST_SLOT_NAME 63
-#define REDIS_PORT 6379
-#define REDIS_FORM "redis://[[USER]:PASSWORD@]HOST[:PORT][/NUMBER]"
 
 static void clear_text(void *field)
 {
@@ -31,7 +29,7 @@ static bool set_text(void *field, struct str text)
     return true;
 }
 
-static bool read_number(const char *text, int most, int *number)
+bool settings_read_number(const char *text, int most, int *number)
 {
     if (!*text || text[strspn(text, "0123456789")])
         return false;
@@ -128,7 +126,7 @@ static bool parse_boolean(struct assignment to, UNUSED struct error *error)
 static bool parse_threads(struct assignment to, struct error *error)
 {
     int threads;
-    if (!read_number(to.text, MAX_THREADS, &threads))
+    if (!settings_read_number(to.text, MAX_THREADS, &threads))
         return fail(error, ERROR_SETTINGS, "must be a number from 1 to %d, or 0 for one a core",
                     MAX_THREADS);
     *(unsigned *)to.field = (unsigned)threads;
@@ -208,7 +206,7 @@ static bool parse_store(struct assignment to, struct error *error)
     return fail(error, ERROR_SETTINGS, "\"%s\" is unknown; add it under stores", to.text);
 }
 
-static struct str without_brackets(struct str host)
+struct str settings_without_brackets(struct str host)
 {
     bool bracketed = host.len > 2 && host.data[0] == '[' && host.data[host.len - 1] == ']';
     return bracketed ? (struct str){host.data + 1, host.len - 2} : host;
@@ -222,7 +220,7 @@ static bool parse_listen(struct assignment to, struct error *error)
     bool valid = port >= 0 && port <= UINT16_MAX;
     if (valid) {
         const char *host = evhttp_uri_get_host(uri);
-        set_text(to.field, without_brackets(str_of(*host ? host : "0.0.0.0")));
+        set_text(to.field, settings_without_brackets(str_of(*host ? host : "0.0.0.0")));
         to.settings->listen_port = port;
     }
     if (uri)
@@ -231,73 +229,6 @@ static bool parse_listen(struct assignment to, struct error *error)
     return valid || fail(error, ERROR_SETTINGS,
                          "must be HOST:PORT, such as 127.0.0.1:8080 or [::1]:8080, with a port up "
                          "to 65535");
-}
-
-static void clear_redis(void *field)
-{
-    struct redis_settings *redis = field;
-    free(redis->host);
-    free(redis->user);
-    free(redis->password);
-    *redis = (struct redis_settings){0};
-}
-
-/* Leaves *decoded NULL for empty text. False if the text holds an encoded NUL. */
-static bool percent_decode(struct str text, char **decoded)
-{
-    if (text.len == 0)
-        return true;
-    char *encoded = xstrndup(text.data, text.len);
-    size_t len;
-    *decoded = evhttp_uridecode(encoded, false, &len);
-    free(encoded);
-    return *decoded && strlen(*decoded) == len;
-}
-
-/* Without a colon it is all password, as redis-cli reads it. */
-static bool read_login(const char *login, struct redis_settings *redis)
-{
-    const char *colon = strchr(login, ':');
-    return percent_decode((struct str){login, colon ? (size_t)(colon - login) : 0}, &redis->user) &&
-           percent_decode(str_of(colon ? colon + 1 : login), &redis->password);
-}
-
-static bool read_redis_url(const struct evhttp_uri *uri, struct redis_settings *redis)
-{
-    const char *host = evhttp_uri_get_host(uri);
-    const char *login = evhttp_uri_get_userinfo(uri);
-    const char *path = evhttp_uri_get_path(uri);
-    if (!host || !*host || evhttp_uri_get_query(uri) || evhttp_uri_get_fragment(uri))
-        return false;
-    set_text(&redis->host, without_brackets(str_of(host)));
-    redis->port = evhttp_uri_get_port(uri) < 0 ? REDIS_PORT : evhttp_uri_get_port(uri);
-    return redis->port > 0 && redis->port <= UINT16_MAX && (!login || read_login(login, redis)) &&
-           (strlen(path) <= 1 || read_number(path + 1, INT32_MAX, &redis->database));
-}
-
-static bool has_scheme(const char *url, const char *scheme)
-{
-    return strncasecmp(url, scheme, strlen(scheme)) == 0;
-}
-
-static bool parse_redis(struct assignment to, struct error *error)
-{
-    static const char *const unsupported[] = {"rediss://", "redis+cluster://", "redis+sentinel://",
-                                              "redis+unix://", "unix://"};
-    clear_redis(to.field);
-    if (!*to.text)
-        return true;
-    for (size_t i = 0; i < ARRAY_LEN(unsupported); i++)
-        if (has_scheme(to.text, unsupported[i]))
-            return fail(error, ERROR_SETTINGS,
-                        "cannot be a %s URL; only " REDIS_FORM " is supported", unsupported[i]);
-    struct evhttp_uri *uri = has_scheme(to.text, "redis://") ? evhttp_uri_parse(to.text) : NULL;
-    bool valid = uri && read_redis_url(uri, to.field);
-    if (uri)
-        evhttp_uri_free(uri);
-    return valid || fail(error, ERROR_SETTINGS,
-                         "must be " REDIS_FORM ", with characters such as @ / ? # %% in the "
-                         "password percent-encoded");
 }
 
 static bool parse_brokers(struct assignment to, struct error *error)
@@ -375,8 +306,6 @@ const struct setting_type setting_name = {SHAPE_STRING, parse_name, clear_text};
 const struct setting_type setting_names = {SHAPE_STRINGS, parse_names, clear_names};
 const struct setting_type setting_path = {SHAPE_STRING, parse_path, clear_text};
 const struct setting_type setting_prefix = {SHAPE_STRING, parse_prefix, clear_text};
-const struct setting_type setting_redis = {SHAPE_STRING, parse_redis, clear_redis,
-                                           .empty_means_off = true};
 const struct setting_type setting_size = {SHAPE_STRING, parse_size};
 const struct setting_type setting_slot = {SHAPE_STRING, parse_slot, clear_text};
 const struct setting_type setting_store = {SHAPE_STRING, parse_store};

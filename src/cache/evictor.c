@@ -7,7 +7,8 @@
 #include "dimserve/cache/entry.h"
 #include "dimserve/cache/keyspace.h"
 
-#define KEYS_PER_COMMAND 1000
+/* While primaries are being replaced. */
+#define MAX_ATTEMPTS 3
 /* Past this many debts, one sweep of everything stands for them all. */
 #define MAX_DEBTS 10000
 #define SHUN_HUNG_FOR (500 * MSEC)
@@ -34,9 +35,9 @@ struct target {
     struct conditions where;
 };
 
-/* A connection on loan to one call. */
+/* A client on loan to one call. */
 struct line {
-    struct connection connection;
+    struct client client;
     const struct target *target;
     size_t deleted;
     struct line *next;
@@ -73,7 +74,7 @@ void evictor_free(struct evictor *evictor)
 {
     for (struct line *line = evictor->idle, *next; line; line = next) {
         next = line->next;
-        connection_close(&line->connection);
+        client_close(&line->client);
         free(line);
     }
     debts_free(&evictor->debts);
@@ -95,7 +96,7 @@ static struct line *borrow_line(struct evictor *evictor, struct error *error)
     }
     if (!line)
         line = xcalloc(1, sizeof *line);
-    line->connection.settings = &evictor->settings->redis;
+    line->client.settings = &evictor->settings->redis;
     line->deleted = 0;
     return line;
 }
@@ -143,15 +144,7 @@ static void owe(struct evictor *evictor, struct str name, bool sweep)
 static bool delete_keys(void *context, const struct str *keys, size_t count, struct error *error)
 {
     struct line *line = context;
-    for (size_t done = 0; done < count; done += KEYS_PER_COMMAND) {
-        redisReply *reply = keyspace_call(&line->connection, "DEL", keys + done,
-                                          size_min(count - done, KEYS_PER_COMMAND), error);
-        if (!reply)
-            return false;
-        line->deleted += (size_t)reply->integer;
-        freeReplyObject(reply);
-    }
-    return true;
+    return client_delete(&line->client, keys, count, &line->deleted, error);
 }
 
 /* A lease may be about to become such a row. */
@@ -166,17 +159,15 @@ static bool delete_matching(void *context, const struct str *keys, size_t count,
                             struct error *error)
 {
     struct line *line = context;
-    redisReply *reply = keyspace_call(&line->connection, "MGET", keys, count, error);
-    if (!reply)
-        return false;
-    struct str *matching = xcalloc(count, sizeof *matching);
+    struct arena arena = {0};
+    const struct stored *stored = client_read(&line->client, keys, count, &arena, error);
+    struct str *matching = arena_alloc(&arena, count * sizeof *matching);
     size_t found = 0;
-    for (size_t i = 0; i < size_min(count, reply->elements); i++)
-        if (may_match(line->target, reply_str(reply->element[i])))
+    for (size_t i = 0; stored && i < count; i++)
+        if (may_match(line->target, stored[i].value))
             matching[found++] = keys[i];
-    freeReplyObject(reply);
-    bool ok = delete_keys(line, matching, found, error);
-    free(matching);
+    bool ok = stored && delete_keys(line, matching, found, error);
+    arena_free(&arena);
     return ok;
 }
 
@@ -185,9 +176,26 @@ static bool delete_target(struct line *line, const char *prefix, struct error *e
     const struct target *target = line->target;
     if (!target->sweep)
         return delete_keys(line, target->keys, target->count, error);
-    return keyspace_walk(&line->connection, prefix, target->keys[0],
+    return keyspace_walk(&line->client, prefix, target->keys[0],
                          target->table ? ROW_KEYS : ALL_KEYS,
                          target->table ? delete_matching : delete_keys, line, error);
+}
+
+/* A deposed primary may acknowledge a DEL that its successor never hears of. And a failure may be
+ * for want of a newer layout. */
+static bool delete_on_primaries(struct line *line, const char *prefix, struct error *error)
+{
+    if (!client_prepare(&line->client, error))
+        return false;
+    for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
+        bool deleted = delete_target(line, prefix, error);
+        bool held;
+        if (!client_confirm(&line->client, &held, error))
+            return false;
+        if (held)
+            return deleted;
+    }
+    return fail(error, ERROR_UNREACHABLE, "its primaries keep changing");
 }
 
 /* What it cannot delete, it owes. */
@@ -197,7 +205,7 @@ static bool tell_redis(struct evictor *evictor, const struct target *target, siz
     struct line *line = borrow_line(evictor, error);
     if (line) {
         line->target = target;
-        bool ok = delete_target(line, evictor->settings->cache.prefix, error);
+        bool ok = delete_on_primaries(line, evictor->settings->cache.prefix, error);
         *deleted = line->deleted;
         if (return_line(evictor, line, ok, error))
             return true;

@@ -31,19 +31,15 @@ static bool visit_page(const redisReply *page, const char *prefix, keyspace_visi
     return visited;
 }
 
-bool keyspace_walk(struct connection *connection, const char *prefix, struct str stem,
-                   const char *separators, keyspace_visit_fn *visit, void *context,
-                   struct error *error)
+static bool walk_node(struct connection *connection, const char *prefix, struct str pattern,
+                      keyspace_visit_fn *visit, void *context, struct error *error)
 {
-    struct buf pattern = {0};
-    write_pattern(&pattern, stem.len ? stem : str_of(prefix), stem.len ? separators : NULL);
     struct buf cursor = {0};
     buf_add_char(&cursor, '0');
     bool ok;
     do {
-        redisReply *reply =
-            CONNECTION_CALL(connection, error, STR("SCAN"), buf_str(&cursor), STR("MATCH"),
-                            buf_str(&pattern), STR("COUNT"), STR("1000"));
+        redisReply *reply = CONNECTION_CALL(connection, error, STR("SCAN"), buf_str(&cursor),
+                                            STR("MATCH"), pattern, STR("COUNT"), STR("1000"));
         ok = reply && (reply->elements == 2 || fail(error, ERROR_FAILED, "Redis garbled a SCAN"));
         if (ok) {
             cursor.len = 0;
@@ -53,17 +49,18 @@ bool keyspace_walk(struct connection *connection, const char *prefix, struct str
         freeReplyObject(reply);
     } while (ok && !str_equal(buf_str(&cursor), STR("0")));
     buf_free(&cursor);
-    buf_free(&pattern);
     return ok;
 }
 
-redisReply *keyspace_call(struct connection *connection, const char *command,
-                          const struct str *keys, size_t count, struct error *error)
+bool keyspace_walk(struct client *client, const char *prefix, struct str stem,
+                   const char *separators, keyspace_visit_fn *visit, void *context,
+                   struct error *error)
 {
-    struct str *words = xcalloc(count + 1, sizeof *words);
-    words[0] = str_of(command);
-    memcpy(words + 1, keys, count * sizeof *keys);
-    redisReply *reply = connection_call(connection, words, count + 1, error);
-    free(words);
-    return reply;
+    struct buf pattern = {0};
+    write_pattern(&pattern, stem.len ? stem : str_of(prefix), stem.len ? separators : NULL);
+    bool ok = true;
+    for (size_t i = 0; ok && i < client->layout.count; i++)
+        ok = walk_node(&client->connections[i], prefix, buf_str(&pattern), visit, context, error);
+    buf_free(&pattern);
+    return ok;
 }

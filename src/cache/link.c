@@ -6,6 +6,7 @@
 
 #include "dimserve/base/metrics.h"
 #include "protocol.h"
+#include "tls.h"
 
 /* Silence is counted in ticks of our own loop rather than by the clock, so that a pause of this
  * process does not look like one of Redis. */
@@ -26,14 +27,13 @@ struct wire {
 
 struct link {
     const struct redis_settings *settings;
-    struct tracker *tracker;
     struct loop *loop;
     link_reply_fn *on_reply;
     struct event *tick;
     struct wire *wire; /* or NULL */
-    uint64_t server_id;
     unsigned failures;
     usec_t retry_at;
+    struct node node;
 };
 
 static void give_up(struct wire *wire)
@@ -114,11 +114,16 @@ static void on_command_reply(redisAsyncContext *redis, void *answer, void *conte
 {
     const redisReply *reply = answer;
     struct link *link = count_reply(redis, reply);
-    if (!reply || reply->type == REDIS_REPLY_ERROR)
+    if (!reply || (reply->type == REDIS_REPLY_ERROR && !layout_is_redirect(reply->str)))
         metrics_count(COUNTER_REDIS_ERRORS, 1);
     else
         link->failures = 0;
     link->on_reply(context, reply);
+}
+
+static void on_asking_reply(redisAsyncContext *redis, void *reply, void *context UNUSED)
+{
+    count_reply(redis, reply);
 }
 
 static void on_login_reply(redisAsyncContext *redis, void *answer, void *context UNUSED)
@@ -134,7 +139,7 @@ static void on_login_reply(redisAsyncContext *redis, void *answer, void *context
 static void on_info_reply(redisAsyncContext *redis, void *reply, void *context UNUSED)
 {
     struct link *link = count_reply(redis, reply);
-    if (reply && protocol_server_id(reply) != link->server_id)
+    if (reply && protocol_server_id(reply) != link->node.server_id)
         hang_up(redis->data);
 }
 
@@ -152,13 +157,11 @@ static void send_on(struct wire *wire, struct buf *command, redisCallbackFn *cal
 static void greet(struct wire *wire)
 {
     struct buf command = {0};
-    if (protocol_auth(&command, wire->link->settings))
+    if (protocol_auth(&command, wire->link->settings->user, wire->link->settings->password))
         send_on(wire, &command, on_login_reply, NULL);
     if (protocol_select(&command, wire->link->settings))
         send_on(wire, &command, on_login_reply, NULL);
-    protocol_begin(&command, 2);
-    protocol_word(&command, STR("INFO"));
-    protocol_word(&command, STR("server"));
+    protocol_command(&command, WORDS(STR("INFO"), STR("server")));
     send_on(wire, &command, on_info_reply, NULL);
     buf_free(&command);
 }
@@ -180,11 +183,10 @@ static struct wire *wire_new(struct link *link, redisAsyncContext *redis)
 
 static void dial(struct link *link, usec_t now)
 {
-    char address[NI_MAXHOST];
-    link->server_id = tracker_server_id(link->tracker);
-    tracker_address(link->tracker, address);
-    redisAsyncContext *redis = redisAsyncConnect(address, link->settings->port);
-    if (redis && !redis->err) {
+    const struct node *node = &link->node;
+    struct error ignored; /* the tracker meets the same trouble, and reports it */
+    redisAsyncContext *redis = redisAsyncConnect(node->address, node->server.port);
+    if (redis && !redis->err && tls_secure(&redis->c, link->settings, &node->server, &ignored)) {
         link->wire = wire_new(link, redis);
         greet(link->wire);
         return;
@@ -198,22 +200,18 @@ static void on_tick(evutil_socket_t socket UNUSED, short what UNUSED, void *cont
 {
     struct link *link = context;
     struct wire *wire = link->wire;
-    if (!wire)
-        return;
-    if (link->server_id != tracker_server_id(link->tracker)) {
-        hang_up(wire);
-    } else if (wire->unanswered && ++wire->silent_ticks >= SILENT_TICKS) {
+    if (wire && wire->unanswered && ++wire->silent_ticks >= SILENT_TICKS) {
         /* Finding out again costs requests another wait, so stay away for the longest pause. */
         link->failures += 10;
         hang_up(wire);
     }
 }
 
-struct link *link_new(const struct settings *settings, struct tracker *tracker, struct loop *loop,
+struct link *link_new(const struct settings *settings, const struct node *node, struct loop *loop,
                       link_reply_fn *on_reply)
 {
     struct link *link = xcalloc(1, sizeof *link);
-    *link = (struct link){&settings->redis, tracker, loop, on_reply};
+    *link = (struct link){&settings->redis, loop, on_reply, .node = *node};
     /* Most of a request's time is kept for the store. */
     usec_t silence = usec_min(settings->deadline / 3, LONGEST_SILENCE);
     struct timeval interval = clock_timeval(usec_max(silence / SILENT_TICKS, MSEC));
@@ -230,18 +228,26 @@ void link_free(struct link *link)
     free(link);
 }
 
-bool link_ready(struct link *link, usec_t now)
+bool link_leads_to(const struct link *link, const struct node *node)
 {
-    if (!tracker_alive(link->tracker, now))
-        return false;
-    if (!link->wire && now >= link->retry_at)
-        dial(link, now);
-    return link->wire && link->server_id == tracker_server_id(link->tracker);
+    return link->node.server_id == node->server_id &&
+           endpoint_equal(&link->node.server, &node->server) &&
+           strcmp(link->node.address, node->address) == 0;
 }
 
-uint64_t link_server_id(const struct link *link)
+bool link_ready(struct link *link, usec_t now)
 {
-    return link->server_id;
+    if (!link->wire && now >= link->retry_at)
+        dial(link, now);
+    return link->wire != NULL;
+}
+
+void link_send_asking(struct link *link)
+{
+    struct buf command = {0};
+    protocol_command(&command, WORDS(STR("ASKING")));
+    send_on(link->wire, &command, on_asking_reply, NULL);
+    buf_free(&command);
 }
 
 void link_send(struct link *link, struct buf *command, void *context)

@@ -8,6 +8,8 @@
 
 static const char write_script[] = "redis.call('SET', KEYS[1], ARGV[1]) "
                                    "return redis.call('PEXPIREAT', KEYS[1], ARGV[2])";
+/* As a script on the note's key, so that it runs on the node that has the note. */
+static const char time_script[] = "return redis.call('TIME')";
 static const char read_script[] =
     "return {redis.call('MGET', KEYS[1])[1], redis.call('PTTL', KEYS[1])}";
 
@@ -17,10 +19,11 @@ char *note_key(const char *prefix, const char *topic, const char *name)
 }
 
 /* Redis read its clock before we read ours, so the result errs on the early side. */
-static bool on_redis_clock(struct connection *connection, deadline_t moment, usec_t *there,
+static bool on_redis_clock(struct client *client, struct str key, deadline_t moment, usec_t *there,
                            struct error *error)
 {
-    redisReply *time = CONNECTION_CALL(connection, error, STR("TIME"));
+    redisReply *time =
+        CLIENT_CALL(client, key, error, STR("EVAL"), str_of(time_script), STR("1"), key);
     if (!time)
         return false;
     *there = 0;
@@ -31,27 +34,33 @@ static bool on_redis_clock(struct connection *connection, deadline_t moment, use
 }
 
 /* A life counted from the command's arrival would begin anew after a Redis that hung. */
-bool note_write(struct connection *connection, const char *key, struct str text, deadline_t until,
+bool note_write(struct client *client, const char *key, struct str text, deadline_t until,
                 struct error *error)
 {
+    if (!client_prepare(client, error))
+        return false;
     if (until == NEVER)
-        return connection_done(CONNECTION_CALL(connection, error, STR("SET"), str_of(key), text));
+        return connection_done(
+            CLIENT_CALL(client, str_of(key), error, STR("SET"), str_of(key), text));
     usec_t end;
-    if (!on_redis_clock(connection, until, &end, error))
+    if (!on_redis_clock(client, str_of(key), until, &end, error))
         return false;
     char end_ms[32];
     (void)snprintf(end_ms, sizeof end_ms, "%" PRId64, end / MSEC);
-    return connection_done(CONNECTION_CALL(connection, error, STR("EVAL"), str_of(write_script),
-                                           STR("1"), str_of(key), text, str_of(end_ms)));
+    return connection_done(CLIENT_CALL(client, str_of(key), error, STR("EVAL"),
+                                       str_of(write_script), STR("1"), str_of(key), text,
+                                       str_of(end_ms)));
 }
 
-bool note_read(struct connection *connection, const char *key, struct buf *text, deadline_t *until,
+bool note_read(struct client *client, const char *key, struct buf *text, deadline_t *until,
                struct error *error)
 {
-    usec_t asked_at = clock_now();
-    redisReply *reply =
-        CONNECTION_CALL(connection, error, STR("EVAL"), str_of(read_script), STR("1"), str_of(key));
     *until = 0;
+    if (!client_prepare(client, error))
+        return false;
+    usec_t asked_at = clock_now();
+    redisReply *reply = CLIENT_CALL(client, str_of(key), error, STR("EVAL"), str_of(read_script),
+                                    STR("1"), str_of(key));
     if (reply && reply->elements == 2) {
         buf_add_str(text, reply_str(reply->element[0]));
         if (reply->element[1]->integer > 0)

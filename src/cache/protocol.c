@@ -50,16 +50,20 @@ void protocol_number(struct buf *out, uint64_t number)
     protocol_word(out, decimal(digits, number));
 }
 
-bool protocol_auth(struct buf *out, const struct redis_settings *settings)
+void protocol_command(struct buf *out, const struct str *words, size_t count)
 {
-    if (!settings->user && !settings->password)
-        return false;
-    protocol_begin(out, settings->user ? 3 : 2);
-    protocol_word(out, STR("AUTH"));
-    if (settings->user)
-        protocol_word(out, str_of(settings->user));
-    protocol_word(out, str_of(settings->password ? settings->password : ""));
-    return true;
+    protocol_begin(out, count);
+    for (size_t i = 0; i < count; i++)
+        protocol_word(out, words[i]);
+}
+
+bool protocol_auth(struct buf *out, const char *user, const char *password)
+{
+    if (user)
+        protocol_command(out, WORDS(STR("AUTH"), str_of(user), str_of(password ? password : "")));
+    else if (password)
+        protocol_command(out, WORDS(STR("AUTH"), str_of(password)));
+    return user || password;
 }
 
 bool protocol_select(struct buf *out, const struct redis_settings *settings)
@@ -72,8 +76,20 @@ bool protocol_select(struct buf *out, const struct redis_settings *settings)
     return true;
 }
 
+struct str protocol_field(const redisReply *reply, const char *name)
+{
+    const char *line = reply->type == REDIS_REPLY_STRING ? strstr(reply->str, name) : NULL;
+    return line ? str_skip((struct str){line, strcspn(line, "\r\n")}, strlen(name))
+                : (struct str){0};
+}
+
+uint64_t protocol_field_hash(const redisReply *reply, const char *name)
+{
+    struct str value = protocol_field(reply, name);
+    return value.data ? XXH3_64bits(value.data, value.len) | 1 : 0;
+}
+
 uint64_t protocol_server_id(const redisReply *reply)
 {
-    const char *line = reply->type == REDIS_REPLY_STRING ? strstr(reply->str, "run_id:") : NULL;
-    return line ? XXH3_64bits(line, strcspn(line, "\r\n")) | 1 : UNKNOWN_SERVER;
+    return protocol_field_hash(reply, "run_id:");
 }

@@ -118,10 +118,19 @@ static void check_redis(struct check *check)
         printf("redis: none; each instance caches, and is evicted, on its own\n");
         return;
     }
-    printf("redis: %s port %d, database %d\n", redis->host, redis->port, redis->database);
+    static const char *const through[] = {[REDIS_SINGLE] = "",
+                                          [REDIS_CLUSTER] = "the cluster of ",
+                                          [REDIS_SENTINEL] = "Sentinel at "};
+    printf("redis: %s%s port %d, database %d%s\n", through[redis->kind], redis->host, redis->port,
+           redis->database, redis->tls ? ", over TLS" : "");
+    struct name_list primaries = {0};
     struct error advice = {0};
     struct error error;
-    if (!service_check_redis(check->settings, &advice, &error)) {
+    bool ok = service_check_redis(check->settings, &primaries, &advice, &error);
+    for (size_t i = 0; redis->kind != REDIS_SINGLE && i < primaries.count; i++)
+        printf("  primary %s\n", primaries.names[i]);
+    name_list_free(&primaries);
+    if (!ok) {
         report_failure(check, error.message);
         printf("  See that it is there and answers, or correct the redis setting.\n");
         return;

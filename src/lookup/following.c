@@ -10,10 +10,10 @@
 struct following {
     char *report_key; /* holds the tables' fingerprints, and expires with the report */
     char *bookmark_key;
-    struct connection speaking; /* the stream's thread's, as is `silenced` */
+    struct client speaking; /* the stream's thread's, as is `silenced` */
     bool silenced;
-    struct connection listening; /* the keeper's */
-    pthread_mutex_t lock;        /* orders the writers of `as_of` and of the tables' times */
+    struct client listening; /* the keeper's */
+    pthread_mutex_t lock;    /* orders the writers of `as_of` and of the tables' times */
     _Atomic usec_t as_of;
 };
 
@@ -30,8 +30,8 @@ struct following *following_new(const struct settings *settings)
 
 void following_free(struct following *following)
 {
-    connection_close(&following->speaking);
-    connection_close(&following->listening);
+    client_close(&following->speaking);
+    client_close(&following->listening);
     pthread_mutex_destroy(&following->lock);
     free(following->report_key);
     free(following->bookmark_key);

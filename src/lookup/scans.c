@@ -15,7 +15,7 @@
 
 struct scans {
     const char *prefix;
-    struct connection connection;
+    struct client client;
     pthread_mutex_t lock; /* guards the places */
     struct place {
         usec_t noted_at;
@@ -27,7 +27,7 @@ struct scans *scans_new(const struct settings *settings)
 {
     struct scans *scans = xcalloc(1, sizeof *scans);
     scans->prefix = settings->cache.prefix;
-    scans->connection.settings = &settings->redis;
+    scans->client.settings = &settings->redis;
     pthread_mutex_init(&scans->lock, NULL);
     return scans;
 }
@@ -36,7 +36,7 @@ void scans_free(struct scans *scans)
 {
     for (size_t i = 0; i < PLACES; i++)
         buf_free(&scans->places[i].unpublished);
-    connection_close(&scans->connection);
+    client_close(&scans->client);
     pthread_mutex_destroy(&scans->lock);
     free(scans);
 }
@@ -88,8 +88,8 @@ void scans_publish(struct scans *scans)
     char *key = key_of(scans->prefix, at);
     struct error ignored; /* it is only advice, and a later scan notes it again */
     UNUSED bool told =
-        note_write(&scans->connection, key, buf_str(&note), clock_now() + NOTE_LIFE, &ignored);
-    connection_close(&scans->connection);
+        note_write(&scans->client, key, buf_str(&note), clock_now() + NOTE_LIFE, &ignored);
+    client_close(&scans->client);
     free(key);
     buf_free(&note);
 }
@@ -118,14 +118,18 @@ bool scans_read(const struct settings *settings, const struct tableset *tables,
     struct str keys[PLACES];
     for (size_t i = 0; i < PLACES; i++)
         keys[i] = str_of(key_of(settings->cache.prefix, i));
-    struct connection connection = {&settings->redis};
-    redisReply *notes = keyspace_call(&connection, "MGET", keys, PLACES, error);
+    struct client client = {&settings->redis};
+    struct arena arena = {0};
+    const struct stored *notes =
+        client_prepare(&client, error) ? client_read(&client, keys, PLACES, &arena, error) : NULL;
     *found = xcalloc(PLACES, sizeof **found);
     *count = 0;
-    for (size_t i = 0; notes && i < size_min(notes->elements, PLACES); i++)
-        *count += parse_note(reply_str(notes->element[i]), tables, &(*found)[*count]);
+    for (size_t i = 0; notes && i < PLACES; i++)
+        *count += parse_note(notes[i].value, tables, &(*found)[*count]);
     for (size_t i = 0; i < PLACES; i++)
         free((char *)keys[i].data);
-    connection_close(&connection);
-    return connection_done(notes);
+    bool ok = notes != NULL;
+    arena_free(&arena);
+    client_close(&client);
+    return ok;
 }

@@ -1,6 +1,8 @@
 /* How the service and Redis are doing, for /health, /metrics and `dimserve check`. */
+#include <stdlib.h>
+
 #include "dimserve/base/metrics.h"
-#include "dimserve/cache/connection.h"
+#include "dimserve/cache/client.h"
 #include "dimserve/cache/remote.h"
 #include "parts.h"
 #include "pool.h"
@@ -64,34 +66,46 @@ void service_write_metrics(struct service *service, struct buf *out)
                         redis == REDIS_UP);
 }
 
-static bool check_connection(struct connection *connection, const char *prefix,
-                             struct error *advice, struct error *error)
+static void advise(struct connection *connection, const char *prefix, struct error *advice)
 {
-    uint64_t server_id;
-    if (!connection_open(connection, error) || !connection_server_id(connection, &server_id, error))
-        return false;
-    if (!remote_try(connection, prefix, error))
-        return fail(error, error->kind,
-                    "Redis must allow GET, MGET, SET, DEL, SCAN and EVAL on keys that start with "
-                    "\"%s\" (%s)",
-                    prefix, error->message);
     if (!connection_track(connection, prefix, advice))
         error_set(advice, ERROR_FAILED,
                   "memory will keep rows for under a second; allow CLIENT ID, CLIENT TRACKING, "
                   "SUBSCRIBE and the channel __redis__:invalidate (%s)",
                   advice->message);
-    else if (server_id == UNKNOWN_SERVER)
+    else if (connection->server_id == UNKNOWN_SERVER)
         error_set(advice, ERROR_FAILED,
                   "each reconnect will empty the cache, since a restart of Redis cannot be told; "
                   "allow INFO");
+}
+
+static bool check_client(struct client *client, const char *prefix, struct error *advice,
+                         struct error *error)
+{
+    if (!client_prepare(client, error) || !client_meet(client, error))
+        return false;
+    if (!remote_try(client, prefix, error))
+        return fail(error, error->kind,
+                    "Redis must allow GET, MGET, SET, DEL, SCAN and EVAL on keys that start with "
+                    "\"%s\" (%s)",
+                    prefix, error->message);
+    for (size_t i = 0; !advice->kind && i < client->layout.count; i++)
+        advise(&client->connections[i], prefix, advice);
     return true;
 }
 
-bool service_check_redis(const struct settings *settings, struct error *advice, struct error *error)
+bool service_check_redis(const struct settings *settings, struct name_list *primaries,
+                         struct error *advice, struct error *error)
 {
     *advice = (struct error){ERROR_NONE};
-    struct connection connection = {&settings->redis};
-    bool ok = check_connection(&connection, settings->cache.prefix, advice, error);
-    connection_close(&connection);
+    struct client client = {&settings->redis};
+    bool ok = check_client(&client, settings->cache.prefix, advice, error);
+    for (size_t i = 0; i < client.layout.count; i++) {
+        const struct endpoint *server = &client.layout.nodes[i].server;
+        char *name = xasprintf("%s port %d", server->host, server->port);
+        name_list_add(primaries, name);
+        free(name);
+    }
+    client_close(&client);
     return ok;
 }

@@ -27,8 +27,7 @@ struct suspect {
 struct verifier {
     const struct settings *settings;
     verify_report_fn *report;
-    struct connection redis;
-    uint64_t server_id;
+    struct client redis;
     struct store **stores; /* as in the settings; NULL until needed */
     struct verified_table *walking;
 
@@ -121,14 +120,16 @@ static bool ask_store(struct store *store, const struct table *table,
 static bool examine(struct verifier *verifier, struct batch *batch, struct error *error)
 {
     const struct table *table = batch->of->table;
-    redisReply *reply = keyspace_call(&verifier->redis, "MGET", batch->keys, batch->count, error);
-    if (!reply)
+    const struct stored *stored =
+        client_read(&verifier->redis, batch->keys, batch->count, &batch->arena, error);
+    if (!stored)
         return false;
-    bool ok = reply->elements == batch->count || fail(error, ERROR_FAILED, "Redis garbled an MGET");
     struct questions questions = {0};
-    for (size_t i = 0; ok && i < batch->count; i++) {
-        struct entry entry = entry_read(entry_seal(table->fingerprint, verifier->server_id),
-                                        batch->keys[i], reply_str(reply->element[i]));
+    for (size_t i = 0; i < batch->count; i++) {
+        uint64_t seal;
+        if (!client_seal(&verifier->redis, stored[i].node, table->fingerprint, &seal, error))
+            return false;
+        struct entry entry = entry_read(seal, batch->keys[i], stored[i].value);
         struct finding *finding = &batch->findings[i];
         *finding = read_entry(batch, batch->keys[i], &entry);
         if (!finding->served)
@@ -137,10 +138,8 @@ static bool examine(struct verifier *verifier, struct batch *batch, struct error
         questions.cached[questions.count] = entry.value;
         questions.findings[questions.count++] = finding;
     }
-    struct store *store = ok ? store_of(verifier, table, error) : NULL;
-    ok = store && ask_store(store, table, &questions, error);
-    freeReplyObject(reply);
-    return ok;
+    struct store *store = store_of(verifier, table, error);
+    return store && ask_store(store, table, &questions, error);
 }
 
 static void judge(struct verifier *verifier, const struct suspect *suspect,
@@ -238,8 +237,7 @@ bool verify_tables(const struct settings *settings, struct verified_table *table
         .stores = xcalloc(settings->store_count, sizeof *verifier.stores),
     };
     STAILQ_INIT(&verifier.suspects);
-    bool ok = connection_open(&verifier.redis, error) &&
-              connection_server_id(&verifier.redis, &verifier.server_id, error);
+    bool ok = client_prepare(&verifier.redis, error) && client_meet(&verifier.redis, error);
     for (size_t i = 0; ok && i < count; i++) {
         verifier.walking = &tables[i];
         ok = keyspace_walk(&verifier.redis, settings->cache.prefix, keyspace_stem(tables[i].table),
@@ -252,6 +250,6 @@ bool verify_tables(const struct settings *settings, struct verified_table *table
         if (verifier.stores[i])
             store_free(verifier.stores[i]);
     free(verifier.stores);
-    connection_close(&verifier.redis);
+    client_close(&verifier.redis);
     return ok;
 }

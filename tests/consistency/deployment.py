@@ -20,9 +20,12 @@ _SILENCE = 1.0
 
 
 class Deployment:
-    """Everything is started here, and stopped by `cleanup`, an ExitStack."""
+    """Everything is started here, and stopped by `cleanup`, an ExitStack.
 
-    def __init__(self, cleanup, seed, binary=None):
+    `redis_group` is a class from servers.redis_groups, to stand in place of a single Redis.
+    """
+
+    def __init__(self, cleanup, seed, binary=None, redis_group=None):
         def lagging(server, longest):
             proxy = LaggingProxy(server.port, seed, longest)
             return cleanup.enter_context(contextlib.closing(proxy))
@@ -32,9 +35,9 @@ class Deployment:
         self.postgres = cleanup.enter_context(PostgresServer()).start()
         self.database = cleanup.enter_context(self.postgres.create_database())
         self.first_changes = [self._create(table, terms) for table, terms in TABLES.items()]
-        self.redis = cleanup.enter_context(RedisServer()).start()
+        self.redis = cleanup.enter_context((redis_group or RedisServer)()).start()
         self.store_proxy = lagging(self.postgres, 0.03)
-        far_redis = self.redis.url_through(lagging(self.redis, 0.01))
+        far_redis = self.redis.url if redis_group else self.redis.url_through(lagging(self.redis, 0.01))
         self.instances = [
             cleanup.enter_context(
                 self._instance(binary, self.redis.url if n else far_redis)

@@ -22,7 +22,7 @@ def _endure(instances, metric, has_struck):
     time.sleep(max(0, ends - time.monotonic()))
 
 
-def _endure_without(deployment, metric):
+def endure_without(deployment, metric):
     _endure(deployment.instances, metric, lambda value: value == 0)
 
 
@@ -38,13 +38,13 @@ def nothing(_deployment):
 
 def redis_killed(deployment):
     deployment.redis.kill()
-    _endure_without(deployment, "dimserve_redis_up")
+    endure_without(deployment, "dimserve_redis_up")
     deployment.redis.start()
 
 
 def redis_hung(deployment):
     with deployment.redis.paused():
-        _endure_without(deployment, "dimserve_redis_up")
+        endure_without(deployment, "dimserve_redis_up")
 
 
 def redis_flushed(deployment):
@@ -78,7 +78,7 @@ def redis_refusing_tracking(deployment):
     client = deployment.redis.client
     client.execute_command("ACL", "SETUSER", "default", "-client|tracking")
     client.client_kill_filter(_type="pubsub")
-    _endure_without(deployment, "dimserve_redis_tracking")
+    endure_without(deployment, "dimserve_redis_tracking")
     assert any(entry["object"] == "client|tracking" for entry in client.acl_log())
     client.execute_command("ACL", "SETUSER", "default", "+@all")
 
@@ -86,13 +86,13 @@ def redis_refusing_tracking(deployment):
 def postgres_restarted(deployment):
     with deployment.outage(STORE):
         deployment.postgres.stop()
-        _endure_without(deployment, "dimserve_store_up")
+        endure_without(deployment, "dimserve_store_up")
         deployment.postgres.start()
 
 
 def postgres_hung(deployment):
     with deployment.outage(STORE), deployment.postgres.paused():
-        _endure_without(deployment, "dimserve_store_up")
+        endure_without(deployment, "dimserve_store_up")
 
 
 def postgres_connections_terminated(deployment):

@@ -37,12 +37,10 @@ class _ImpatientClient(Client):
 
 class _RedisEvictor:
     def __init__(self, server):
-        self._client = redis.Redis(
-            server.host, server.port, protocol=2, socket_timeout=_GIVE_UP_AFTER, retry=None
-        )
+        self._client = server.connect_once(_GIVE_UP_AFTER)
 
     def try_evict(self, table, key):
-        with contextlib.suppress(redis.RedisError):
+        with contextlib.suppress(redis.RedisError, redis.exceptions.RedisClusterException):
             self._client.delete(f"dim:{table}:{key}")
             return True
         return False

@@ -2,7 +2,7 @@
 
     process    what all launchers share: start, stop, kill, restart, pause; free ports
     postgres   PostgreSQL, its databases, and PgBouncer
-    redis      Redis
+    redis      Redis; redis_groups has a cluster and Sentinels
     sqlite     SQLite files
     java       what the launchers of Java programs share; their poms are in jvm/
     kafka      a Kafka broker and its topics

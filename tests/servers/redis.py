@@ -49,6 +49,10 @@ class RedisServer(Server):
             retry=Retry(NoBackoff(), 1),
         )
 
+    def connect_once(self, timeout):
+        """A client that gives a command up rather than wait for the server's return."""
+        return redis.Redis(HOST, self.port, protocol=2, socket_timeout=timeout, retry=None)
+
     def url_as(self, user="", password=None, database=None, port=None):
         login = f"{quote(user, safe='')}:{quote(password, safe='')}@" if password else ""
         path = "" if database is None else f"/{database}"

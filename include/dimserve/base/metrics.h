@@ -40,6 +40,8 @@ enum result {
     X(COUNTER_FOLLOW_SWEEPS, "dimserve_follow_sweeps_total",                                       \
       "Times that following evicted a whole table.")                                               \
     X(COUNTER_REDIS_ERRORS, "dimserve_redis_errors_total", "Redis commands that failed.")          \
+    X(COUNTER_REDIS_REDIRECTS, "dimserve_redis_redirects_total",                                   \
+      "Commands sent on to another node of the cluster.")                                          \
     X(COUNTER_STORE_ERRORS, "dimserve_store_errors_total", "Store queries that failed.")           \
     X(COUNTER_SHED, "dimserve_shed_total", "Requests refused because a queue was full.")           \
     X(COUNTER_SLOW_LOOKUPS, "dimserve_slow_lookups_total", "Requests that reached slow_lookup.")   \

@@ -48,12 +48,38 @@ struct route_settings {
     struct name_list columns; /* empty: all */
 };
 
-struct redis_settings {
-    char *host; /* NULL: no Redis */
+#define ENDPOINT_HOST_SIZE 256
+
+struct endpoint {
+    char host[ENDPOINT_HOST_SIZE];
     int port;
-    char *user;     /* or NULL */
-    char *password; /* or NULL */
+    char name[ENDPOINT_HOST_SIZE]; /* the host name that a cluster's node announces, or "" */
+};
+
+enum redis_kind {
+    REDIS_SINGLE,
+    REDIS_CLUSTER,
+    REDIS_SENTINEL,
+};
+
+/* Text that the URL does not give is NULL. */
+struct redis_settings {
+    const char *host; /* of the first server; NULL: no Redis */
+    int port;
+    char *url; /* as given, password and all */
+    enum redis_kind kind;
+    struct endpoint *servers; /* Redis itself, some of the cluster's nodes, or the Sentinels */
+    size_t server_count;
+    char *user;
+    char *password;
     int database;
+    char *primary_name; /* by which the Sentinels know it */
+    char *sentinel_user;
+    char *sentinel_password;
+    bool tls;
+    char *ca_file;
+    char *cert_file;
+    char *key_file;
 };
 
 struct cache_settings {

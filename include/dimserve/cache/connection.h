@@ -1,4 +1,4 @@
-/* A blocking connection to Redis, for threads that may wait. One thread at a time. */
+/* A blocking connection to one server, for threads that may wait. One thread at a time. */
 #pragma once
 
 #include <hiredis.h>
@@ -12,9 +12,19 @@
 
 struct connection {
     const struct redis_settings *settings;
+    struct endpoint server;
+    bool to_sentinel;
     redisContext *context;    /* NULL while not connected */
     char address[NI_MAXHOST]; /* the host's, as a number */
+    bool identified;          /* `server_id` is that of this context's server */
+    uint64_t server_id;
 };
+
+/* For messages. */
+static inline const char *connection_role(const struct connection *connection)
+{
+    return connection->to_sentinel ? "Sentinel" : "Redis";
+}
 
 /* Connects and logs in, unless that is done. ERROR_DENIED where the settings must change. */
 MUST_CHECK bool connection_open(struct connection *connection, struct error *error);
@@ -25,14 +35,20 @@ void connection_close(struct connection *connection);
  * the connection closed. The caller frees the reply with freeReplyObject. */
 MUST_CHECK redisReply *connection_call(struct connection *connection, const struct str *words,
                                        size_t count, struct error *error);
+/* An array of words and their count, as two arguments. */
+#define WORDS(...) (struct str[]){__VA_ARGS__}, ARRAY_LEN(((struct str[]){__VA_ARGS__}))
 #define CONNECTION_CALL(connection, error, ...)                                                    \
-    connection_call(connection, (struct str[]){__VA_ARGS__},                                       \
-                    sizeof((struct str[]){__VA_ARGS__}) / sizeof(struct str), error)
+    connection_call(connection, WORDS(__VA_ARGS__), error)
+/* The same for `count` formatted commands, except that a refusal is a reply like any other. */
+MUST_CHECK bool connection_pipeline(struct connection *connection, struct str commands,
+                                    redisReply **replies, size_t count, struct error *error);
+/* Passes the reply on, but frees a refusal and gives NULL with ERROR_FAILED. */
+MUST_CHECK redisReply *connection_unless_refused(redisReply *reply, struct error *error);
 /* Frees the reply of a call made only for its effect. Whether there was one. */
 MUST_CHECK bool connection_done(redisReply *reply);
 
 /* Names this run of this server: a restart or a failover gives another. UNKNOWN_SERVER where INFO
- * is not allowed. */
+ * is not allowed. ERROR_DENIED where the URL is for another kind of server. */
 #define UNKNOWN_SERVER 0
 MUST_CHECK bool connection_server_id(struct connection *connection, uint64_t *id,
                                      struct error *error);

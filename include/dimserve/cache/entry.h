@@ -5,8 +5,8 @@
  *   ds1l <32 hex>                                                 a lease
  *
  * The check is a hash of the rest, the key and a seal. The seal stands for the table's shape and
- * for this run of this Redis server, so that a row of another shape, or one that came back from a
- * snapshot or a replica after it was evicted, reads as foreign. */
+ * for this run and term of this Redis server, so that a row of another shape, or one that came back
+ * from a snapshot, a replica or another node after it was evicted, reads as foreign. */
 #pragma once
 
 #include "dimserve/base/buf.h"
@@ -30,9 +30,10 @@ struct entry {
     usec_t read_at;   /* ENTRY_VALUE: by the wall clock */
 };
 
-static inline uint64_t entry_seal(uint64_t table_fingerprint, uint64_t server_id)
+/* A server's mark is its id XOR its term. */
+static inline uint64_t entry_seal(uint64_t table_fingerprint, uint64_t server_mark)
 {
-    return table_fingerprint ^ server_id;
+    return table_fingerprint ^ server_mark;
 }
 
 /* Appends ENTRY_HEADER_LEN bytes and then the value, which is empty for a miss. */

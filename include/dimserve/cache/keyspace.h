@@ -1,7 +1,7 @@
 /* Walks our keys in Redis. Blocks. */
 #pragma once
 
-#include "dimserve/cache/connection.h"
+#include "dimserve/cache/client.h"
 #include "dimserve/model/table.h"
 
 /* After the prefix, this starts the keys in which instances keep notes for each other. */
@@ -26,15 +26,13 @@ static inline struct str keyspace_stem(const struct table *table)
     return (struct str){table->key_prefix.data, table->key_prefix.len - 1};
 }
 
-/* The keys last only for the call. It may use the connection. False ends the walk. */
+/* The keys last only for the call. It may use the client. False ends the walk. */
 typedef bool keyspace_visit_fn(void *context, const struct str *keys, size_t count,
                                struct error *error);
 
 /* Visits the keys that start with `stem` and then one of `separators`; with an empty stem, all
- * under the prefix but notes. A key that exists throughout is visited, perhaps twice. */
-MUST_CHECK bool keyspace_walk(struct connection *connection, const char *prefix, struct str stem,
+ * under the prefix but notes. A key that stays on one node throughout is visited, perhaps
+ * twice. One that moves may be missed, but no lookup uses it where it arrives. */
+MUST_CHECK bool keyspace_walk(struct client *client, const char *prefix, struct str stem,
                               const char *separators, keyspace_visit_fn *visit, void *context,
                               struct error *error);
-/* Runs a command that takes only keys, such as MGET. */
-MUST_CHECK redisReply *keyspace_call(struct connection *connection, const char *command,
-                                     const struct str *keys, size_t count, struct error *error);

@@ -3,14 +3,14 @@
 #pragma once
 
 #include "dimserve/base/buf.h"
-#include "dimserve/cache/connection.h"
+#include "dimserve/cache/client.h"
 
 /* The key, from malloc. */
 char *note_key(const char *prefix, const char *topic, const char *name);
 
 /* The note is gone by `until`, a moment on our own clock or NEVER, however late Redis gets it. */
-MUST_CHECK bool note_write(struct connection *connection, const char *key, struct str text,
+MUST_CHECK bool note_write(struct client *client, const char *key, struct str text,
                            deadline_t until, struct error *error);
 /* Appends the note. *until is no later than its writer's; 0 if it is absent or has no end. */
-MUST_CHECK bool note_read(struct connection *connection, const char *key, struct buf *text,
+MUST_CHECK bool note_read(struct client *client, const char *key, struct buf *text,
                           deadline_t *until, struct error *error);

@@ -1,12 +1,12 @@
-/* The Redis tier as a loop sees it: one pipelined connection that reads, leases and fills many keys
- * at a time. Everything is called on the loop's thread and never blocks. */
+/* The Redis tier as a loop sees it: a pipelined connection to each primary, which reads, leases and
+ * fills many keys at a time. Everything is called on the loop's thread and never blocks. */
 #pragma once
 
 #include "dimserve/base/loop.h"
 #include "dimserve/cache/entry.h"
 #include "dimserve/cache/tracker.h"
 
-struct connection;
+struct client;
 struct redisReply;
 struct remote;
 
@@ -19,7 +19,16 @@ struct remote_key {
     usec_t expires_in; /* to fill: 0 or less only gives the lease up */
 };
 
-/* One step for some keys of a table. The keys are needed only until it is sent, but for a read. */
+/* remote.c's own: the keys of a call that go in one command. */
+struct remote_part {
+    struct remote_call *call;
+    size_t first;
+    size_t count;
+    uint64_t mark; /* of the server that it was sent to */
+    unsigned redirects;
+};
+
+/* One step for some keys of a table. The keys are needed until it is done. */
 struct remote_call {
     const struct remote_key *keys;
     size_t count;
@@ -34,10 +43,12 @@ struct remote_call {
 
     /* remote.c's own. The lease outlasts the call that took it, for the fill that follows. */
     struct remote *remote;
-    void (*take)(struct remote_call *call, const struct redisReply *reply, size_t count);
-    char lease[ENTRY_LEASE_LEN];
-    uint64_t leased_from;
-    size_t answered;
+    void (*write)(const struct remote_part *part);
+    void (*take)(const struct remote_part *part, const struct redisReply *reply);
+    uint64_t lease;
+    struct remote_part *parts;
+    struct remote_part only_part;
+    size_t unanswered;
 };
 
 struct remote *remote_new(const struct settings *settings, struct tracker *tracker,
@@ -55,5 +66,5 @@ void remote_lease(struct remote *remote, struct remote_call *call);
 /* Replaces the tokens of this call's last remote_lease, where they are still there. */
 void remote_fill(struct remote *remote, struct remote_call *call);
 
-/* Takes and gives up a lease on a blocking connection, to see that Redis allows it. */
-MUST_CHECK bool remote_try(struct connection *connection, const char *prefix, struct error *error);
+/* Takes and gives up a lease on a blocking client, to see that Redis allows it. */
+MUST_CHECK bool remote_try(struct client *client, const char *prefix, struct error *error);

@@ -1,10 +1,9 @@
-/* The thread that watches Redis: whether it answers, which server it is, and which keys change. It
- * drops each changed key from memory. Safe from any thread; the getters do no I/O. */
+/* The thread that watches Redis: whether it answers, which servers hold it, and which keys change.
+ * It drops each changed key from memory. Safe from any thread; the getters do no I/O. */
 #pragma once
 
-#include <netdb.h>
-
 #include "dimserve/cache/evictor.h"
+#include "dimserve/cache/layout.h"
 
 struct tracker;
 
@@ -22,10 +21,10 @@ struct watch {
 struct watch tracker_watch(const struct tracker *tracker);
 /* Every change before this moment has been reported. */
 usec_t tracker_reported_until(const struct tracker *tracker);
-/* Whether Redis has answered a heartbeat lately. */
+/* Whether every primary has answered a heartbeat lately. */
 bool tracker_alive(const struct tracker *tracker, usec_t now);
-uint64_t tracker_server_id(const struct tracker *tracker);
-/* The numeric address that last worked: loops connect to this, since resolving a name blocks. */
-void tracker_address(struct tracker *tracker, char address[NI_MAXHOST]);
+/* Copies the layout that it watches, and returns its version, which is never 0 once it is alive. */
+uint64_t tracker_layout(struct tracker *tracker, struct layout *layout);
+uint64_t tracker_layout_version(const struct tracker *tracker);
 /* Why Redis is away or does not report; ERROR_NONE if all is well. */
 void tracker_why(struct tracker *tracker, struct error *why);

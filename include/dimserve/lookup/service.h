@@ -42,6 +42,7 @@ enum redis_state service_redis_state(struct service *service, struct error *why)
 void service_write_metrics(struct service *service, struct buf *out);
 
 /* For `dimserve check`: tries, once, everything that dimserve asks of Redis. Fails if Redis is of
- * no use; otherwise `advice` is ERROR_NONE or says what would work better. Blocks. */
-MUST_CHECK bool service_check_redis(const struct settings *settings, struct error *advice,
-                                    struct error *error);
+ * no use; otherwise `advice` is ERROR_NONE or says what would work better. Adds the address
+ * of each primary that it found. Blocks. */
+MUST_CHECK bool service_check_redis(const struct settings *settings, struct name_list *primaries,
+                                    struct error *advice, struct error *error);

@@ -1,0 +1,1 @@
+"""Redis Cluster and Sentinel, on real nodes."""
