@@ -67,10 +67,12 @@ struct entry entry_read(uint64_t seal, struct str key, struct str stored)
                           read_time(stored.data + TIME_AT)};
 }
 
-void entry_write_lease(char token[ENTRY_LEASE_LEN], uint64_t owner, uint64_t serial)
+void entry_write_lease(char token[ENTRY_LEASE_LEN], uint64_t owner, uint32_t serial,
+                       uint64_t server_mark)
 {
     struct str mark = STR(LEASE_MARK);
     memcpy(token, mark.data, mark.len);
     write_hex(token + mark.len, owner, sizeof owner);
-    write_hex(token + mark.len + 2 * sizeof owner, serial, sizeof serial);
+    write_hex(token + mark.len + 2 * sizeof owner, (uint64_t)serial << 32 | (uint32_t)server_mark,
+              sizeof(uint64_t));
 }

@@ -28,12 +28,13 @@ static const char lease_script[] =
     "return table.concat(won)";
 
 /* ARGV: the token, then for each key an entry and its life in ms. The lease is given up where the
- * entry is empty or Redis has no room for it. Returns how many leases were gone, or -1 if it had
- * no room. */
+ * entry is empty, Redis has no room for it, or the token's last 8 digits name another server.
+ * Returns how many leases were gone, or -1 if it had no room. */
 static const char fill_script[] =
     "local held, gone, full = redis.call('MGET', unpack(KEYS)), 0, false "
     "for i, key in ipairs(KEYS) do "
     "if held[i] ~= ARGV[1] then gone = gone + 1 "
+    "if held[i] and held[i]:sub(1, -9) == ARGV[1]:sub(1, -9) then redis.call('DEL', key) end "
     "elseif ARGV[2 * i] == '' or redis.pcall('SET', key, ARGV[2 * i], 'PX', ARGV[2 * i + 1]).err "
     "then redis.call('DEL', key) full = full or ARGV[2 * i] ~= '' end "
     "end "
@@ -46,7 +47,7 @@ struct remote {
     struct link **links; /* one for each node */
     struct buf command;
     uint64_t owner;
-    uint64_t leases;
+    uint32_t leases;
     usec_t lease_life;
 
     const struct settings *settings;
@@ -139,7 +140,7 @@ static struct buf *begin_script(const struct remote_part *part, const char *scri
     struct remote *remote = part->call->remote;
     struct buf *out = &remote->command;
     char token[ENTRY_LEASE_LEN];
-    entry_write_lease(token, remote->owner ^ part->mark, part->call->lease);
+    entry_write_lease(token, remote->owner, part->call->lease, part->mark);
     protocol_begin(out, 4 + part->count + more);
     protocol_word(out, STR("EVAL"));
     protocol_word(out, str_of(script));

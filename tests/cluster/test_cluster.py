@@ -91,15 +91,13 @@ def test_a_lease_that_moved_to_another_node_fills_nothing(cluster, postgres, pos
         cluster.url, database=postgres.url_through(postgres_proxy), deadline="20s", cache=NO_MEMORY
     )
     source = cluster.owner(KEY)
-    oldest = next(node for node in cluster.nodes if node is not source)
-    # With the highest epoch already, the target keeps its term when it takes the slot.
-    oldest.cluster("BUMPEPOCH")
+    target = next(node for node in cluster.nodes if node is not source)
     with postgres_proxy.hold_replies():
         reader = service.get_in_background("/dim/dim_user?id=1")
         wait_until(lambda: source.client.exists(KEY), "the lease")
-        cluster.move(KEY, oldest)
+        cluster.move(KEY, target)
     assert reader.join().status == 200
-    assert oldest.client.get(KEY).startswith(b"ds1l")
+    assert not target.client.exists(KEY)
 
 
 def test_memory_forgets_a_slot_that_changed_hands_without_its_keys(cluster, postgres, serve):
@@ -114,6 +112,7 @@ def test_memory_forgets_a_slot_that_changed_hands_without_its_keys(cluster, post
 
 
 def test_a_promoted_replica_brings_no_evicted_row_back(cluster, postgres, serve):
+    postgres.execute("CREATE TABLE dim_other (id int PRIMARY KEY)")
     service = serve(cluster.url, cache=NO_MEMORY)
     primary = cluster.nodes[0]
     replica = cluster.add_node(replica_of=primary)
@@ -128,7 +127,7 @@ def test_a_promoted_replica_brings_no_evicted_row_back(cluster, postgres, serve)
     # It is also the only node in the URL.
     primary.kill()
     wait_for_redis(service, False)
-    assert service.delete("/admin/cache/dim_user?id=1000").status == 503
+    assert service.delete("/admin/cache/dim_other").status == 503
     wait_until(lambda: is_primary(replica), "the replica to be promoted")
     wait_for_redis(service, True)
     assert replica.client.dbsize() == held > 0

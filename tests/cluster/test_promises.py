@@ -63,7 +63,11 @@ def sentinel_failover(deployment):
 
 @pytest.mark.parametrize(
     ("group", "fault"),
-    [(RedisCluster, resharding), (RedisCluster, cluster_failover), (WatchedRedis, sentinel_failover)],
+    [
+        (RedisCluster, resharding),
+        (RedisCluster, cluster_failover),
+        (WatchedRedis, sentinel_failover),
+    ],
 )
 def test_every_answer_keeps_the_promises(cleanup, tmp_path, group, fault):
     deployment = Deployment(cleanup, seed=1, redis_group=group)

@@ -37,7 +37,9 @@ class Deployment:
         self.first_changes = [self._create(table, terms) for table, terms in TABLES.items()]
         self.redis = cleanup.enter_context((redis_group or RedisServer)()).start()
         self.store_proxy = lagging(self.postgres, 0.03)
-        far_redis = self.redis.url if redis_group else self.redis.url_through(lagging(self.redis, 0.01))
+        far_redis = (
+            self.redis.url if redis_group else self.redis.url_through(lagging(self.redis, 0.01))
+        )
         self.instances = [
             cleanup.enter_context(
                 self._instance(binary, self.redis.url if n else far_redis)

@@ -13,11 +13,11 @@ from .process import HOST, find_program
 from .waiting import PATIENCE
 
 
-def make_certificate(folder, name):
-    """The paths of a self-signed certificate for HOST, and of its key."""
+def make_certificate(folder, name, valid_for=f"IP:{HOST}"):
+    """The paths of a self-signed certificate, and of its key."""
     certificate, key = folder / f"{name}.pem", folder / f"{name}.key"
     options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
-    subject = f"-subj /CN={name} -addext subjectAltName=IP:{HOST}"
+    subject = f"-subj /CN={name} -addext subjectAltName={valid_for}"
     files = ["-out", certificate, "-keyout", key]
     command = [find_program("openssl"), *options.split(), *subject.split(), *files]
     subprocess.run(command, check=True, capture_output=True)

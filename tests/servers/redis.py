@@ -14,22 +14,43 @@ class RedisServer(Server):
     """An empty Redis that saves only when told to (`client.save()`; a restart then loads that).
 
     `arguments` go to redis-server, such as "--maxmemory", "2mb". `client` is a redis-py client
-    that returns bytes.
+    that returns bytes. With `tls`, which has a `certificate`, a `key` and the `query` that names them
+    in a URL, it speaks only TLS.
     """
 
     name = "redis"
 
-    def __init__(self, *arguments, password=None):
+    def __init__(self, *arguments, password=None, tls=None):
         super().__init__()
         self.port = free_port()
         self.password = password
+        self.tls = tls
         self.arguments = [*arguments, *(["--requirepass", password] if password else [])]
         self.url = self.url_as(password=password)
         self.client = self.connect()
 
     def command(self):
-        fixed = ["--bind", HOST, "--port", self.port, "--save", "", "--appendonly", "no"]
+        fixed = ["--bind", HOST, "--save", "", "--appendonly", "no"]
+        fixed += ["--port", 0 if self.tls else self.port, *self._tls_arguments()]
         return [find_program("redis-server"), *fixed, *self.arguments]
+
+    def _tls_arguments(self):
+        if not self.tls:
+            return []
+        values = {"port": self.port, "cluster": "yes", "replication": "yes"}
+        values |= {"cert-file": self.tls.certificate, "key-file": self.tls.key}
+        values |= {"ca-cert-file": self.tls.certificate}
+        return [word for name, value in values.items() for word in (f"--tls-{name}", value)]
+
+    def _tls_options(self):
+        if not self.tls:
+            return {}
+        own = {"ssl_certfile": self.tls.certificate, "ssl_keyfile": self.tls.key}
+        return {
+            "ssl": True,
+            "ssl_ca_certs": self.tls.certificate,
+            "ssl_check_hostname": False,
+        } | own
 
     def is_up(self):
         try:
@@ -47,6 +68,7 @@ class RedisServer(Server):
             protocol=2,
             socket_timeout=PATIENCE,
             retry=Retry(NoBackoff(), 1),
+            **self._tls_options(),
         )
 
     def connect_once(self, timeout):
@@ -56,7 +78,8 @@ class RedisServer(Server):
     def url_as(self, user="", password=None, database=None, port=None):
         login = f"{quote(user, safe='')}:{quote(password, safe='')}@" if password else ""
         path = "" if database is None else f"/{database}"
-        return f"redis://{login}{HOST}:{port or self.port}{path}"
+        scheme, query = ("rediss", self.tls.query) if self.tls else ("redis", "")
+        return f"{scheme}://{login}{HOST}:{port or self.port}{path}{query}"
 
     def url_through(self, proxy):
         return self.url_as(password=self.password, port=proxy.port)

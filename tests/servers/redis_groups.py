@@ -50,9 +50,7 @@ class _Group(contextlib.ExitStack):
         login = f":{self.password}@" if self.password else ""
         hosts = ",".join(f"{HOST}:{server.port}" for server in servers)
         tls = self.options.get("tls")
-        return (
-            f"redis{'s' if tls else ''}+{kind}://{login}{hosts}{path}{tls.query if tls else ''}"
-        )
+        return f"redis{'s' if tls else ''}+{kind}://{login}{hosts}{path}{tls.query if tls else ''}"
 
 
 class Node(RedisServer):

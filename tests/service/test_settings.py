@@ -112,6 +112,19 @@ def test_every_setting_is_in_the_example_and_the_reference(tmp_path, group):
         assert f"| `{name}` |" in (REPOSITORY / "docs/settings.md").read_text()
 
 
+@pytest.mark.parametrize("scheme", ["rediss", "rediss+cluster", "rediss+sentinel"])
+def test_tls_to_redis_is_attempted_or_refused_but_never_dropped(sqlite, redis, scheme):
+    path = "/name" if "sentinel" in scheme else ""
+    url = f"{scheme}://:{SECRET}@{redis.host}:{redis.port}{path}"
+    result = run_dimserve("check", "--database", sqlite.url, "--redis", url)
+    if result.returncode == 2:
+        assert "built without TLS for Redis" in result.stderr
+    else:
+        assert "no TLS handshake" in result.stdout
+    assert SECRET not in result.stdout + result.stderr
+    assert "cmdstat_auth" not in redis.client.info("commandstats")
+
+
 def test_an_empty_flag_turns_off_the_redis_of_the_file(sqlite, redis, start_service):
     create(sqlite, "dim_a")
     service = start_service(database=sqlite.url, redis=redis.url, arguments=["--redis", ""])

@@ -10,6 +10,7 @@ unit_tests = {
   'row': model,
   'table': model,
   'value': model,
+  'layout': cache,
   'memory': cache,
   'index_upkeep': lookup,
   'format': change,

@@ -113,6 +113,22 @@ static void redis_urls_are_taken_apart(UNUSED void **state)
     }
 }
 
+static void a_sentinel_url_is_taken_apart(UNUSED void **state)
+{
+    const char *url = "redis+sentinel://:a,b@one,[::1]:7/my%2Fdims/2?sentinel_password=c%26d";
+    struct settings *settings = load("", (struct settings_flags){.redis = url});
+    const struct redis_settings *redis = &settings->redis;
+    assert_int_equal(redis->server_count, 2);
+    assert_int_equal(redis->servers[0].port, 26379);
+    assert_string_equal(redis->servers[1].host, "::1");
+    assert_int_equal(redis->servers[1].port, 7);
+    assert_string_equal(redis->password, "a,b");
+    assert_string_equal(redis->primary_name, "my/dims");
+    assert_int_equal(redis->database, 2);
+    assert_string_equal(redis->sentinel_password, "c&d");
+    settings_free(settings);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -121,6 +137,7 @@ int main(void)
         cmocka_unit_test(a_file_from_a_windows_editor_is_read),
         cmocka_unit_test_teardown(a_flag_beats_a_variable_which_beats_the_file, clear_environment),
         cmocka_unit_test(redis_urls_are_taken_apart),
+        cmocka_unit_test(a_sentinel_url_is_taken_apart),
     };
     return cmocka_run_group_tests(tests, clear_environment, NULL);
 }

@@ -2,7 +2,7 @@
  *
  *   ds1r <check: 16 hex> <time of the read, ms: 12 hex> <space> <a row's JSON or key>
  *   ds1m <check> <time> <space>                                   no such row
- *   ds1l <32 hex>                                                 a lease
+ *   ds1l <holder: 24 hex> <server: 8 hex>                         a lease
  *
  * The check is a hash of the rest, the key and a seal. The seal stands for the table's shape and
  * for this run and term of this Redis server, so that a row of another shape, or one that came back
@@ -41,4 +41,5 @@ void entry_write(struct buf *out, uint64_t seal, struct str key, struct str valu
 /* `stored` has NULL data for an absent key. The result points into it. */
 struct entry entry_read(uint64_t seal, struct str key, struct str stored);
 /* A token that no other lease has, given a random `owner` and a serial number. */
-void entry_write_lease(char token[ENTRY_LEASE_LEN], uint64_t owner, uint64_t serial);
+void entry_write_lease(char token[ENTRY_LEASE_LEN], uint64_t owner, uint32_t serial,
+                       uint64_t server_mark);

@@ -45,7 +45,7 @@ struct remote_call {
     struct remote *remote;
     void (*write)(const struct remote_part *part);
     void (*take)(const struct remote_part *part, const struct redisReply *reply);
-    uint64_t lease;
+    uint32_t lease;
     struct remote_part *parts;
     struct remote_part only_part;
     size_t unanswered;

@@ -1,0 +1,3 @@
+from cluster.conftest import serve
+
+__all__ = ["serve"]
