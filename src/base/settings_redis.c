@@ -33,16 +33,9 @@ static const struct scheme {
 static void clear_redis(void *field)
 {
     struct redis_settings *redis = field;
-    void *owned[] = {redis->url,
-                     redis->servers,
-                     redis->user,
-                     redis->password,
-                     redis->primary_name,
-                     redis->sentinel_user,
-                     redis->sentinel_password,
-                     redis->ca_file,
-                     redis->cert_file,
-                     redis->key_file};
+    void *owned[] = {redis->servers,      redis->user,          redis->password,
+                     redis->primary_name, redis->sentinel_user, redis->sentinel_password,
+                     redis->ca_file,      redis->cert_file,     redis->key_file};
     for (size_t i = 0; i < ARRAY_LEN(owned); i++)
         free(owned[i]);
     *redis = (struct redis_settings){0};
@@ -200,8 +193,7 @@ static bool parse_redis(struct assignment to, struct error *error)
                     "tunnel",
                     scheme->start);
 #endif
-    *redis =
-        (struct redis_settings){.url = xstrdup(to.text), .kind = scheme->kind, .tls = scheme->tls};
+    *redis = (struct redis_settings){.kind = scheme->kind, .tls = scheme->tls};
     if (!read_url(to.text + strlen(scheme->start), redis, error))
         return false;
     redis->host = redis->servers[0].host;

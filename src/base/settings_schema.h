@@ -50,6 +50,7 @@ extern const struct setting_type setting_action, setting_brokers, setting_engine
 /* Takes the value. `group` is NULL at the top level. */
 void settings_note_given(struct settings *settings, const char *group, const char *name,
                          struct json_t *value);
+
 /* Digits only. */
 MUST_CHECK bool settings_read_number(const char *text, int most, int *number);
 /* A URL's host, as a resolver takes it. */

@@ -14,8 +14,8 @@ class RedisServer(Server):
     """An empty Redis that saves only when told to (`client.save()`; a restart then loads that).
 
     `arguments` go to redis-server, such as "--maxmemory", "2mb". `client` is a redis-py client
-    that returns bytes. With `tls`, which has a `certificate`, a `key` and the `query` that names them
-    in a URL, it speaks only TLS.
+    that returns bytes. With `tls`, which has a `certificate`, a `key` and the `query` that names
+    them in a URL, it speaks only TLS.
     """
 
     name = "redis"

@@ -66,7 +66,6 @@ enum redis_kind {
 struct redis_settings {
     const char *host; /* of the first server; NULL: no Redis */
     int port;
-    char *url; /* as given, password and all */
     enum redis_kind kind;
     struct endpoint *servers; /* Redis itself, some of the cluster's nodes, or the Sentinels */
     size_t server_count;
