@@ -1,22 +1,10 @@
 /* dimserve serve */
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 
 #include "commands.h"
 #include "dimserve/base/log.h"
 #include "reloader.h"
-
-static void raise_open_files_limit(void)
-{
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) != 0)
-        return;
-    files.rlim_cur = files.rlim_max;
-    if (setrlimit(RLIMIT_NOFILE, &files) != 0 || files.rlim_cur <= MAX_CONNECTIONS)
-        log_warn("the limit on open files is too low for %d connections; raise it with ulimit -n",
-                 MAX_CONNECTIONS);
-}
 
 static sigset_t stop_signals(void)
 {
@@ -115,7 +103,6 @@ bool serve_until_stopped(struct settings *settings, const struct serve_steps *st
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
     log_set_json(settings->log_json);
     log_start();
-    raise_open_files_limit();
     bool ok = run_server(settings, steps, error);
     if (ok)
         log_info("stopped");
