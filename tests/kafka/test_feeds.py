@@ -31,6 +31,16 @@ def sasl_feed(topic, password):
     return topic.feed("maxwell", kafka=topic.server.sasl_address, properties=properties)
 
 
+def test_a_feed_takes_reloaded_routes(topic, start):
+    service = start(feeds=[topic.feed("maxwell")], routes=ROUTES)
+    topic.send(event(1, "before"))
+    wait_until(lambda: service.row("dim_user", id=1)["name"] == "before", "the first event")
+    service.reload(routes=[{"from": "shop.other", "to": "dim_user"}])
+    topic.send(event(1, "skipped"), event(2, "after", table="other"))
+    wait_until(lambda: service.row("dim_user", id=2)["name"] == "after", "the rerouted event")
+    assert service.row("dim_user", id=1)["name"] == "before"
+
+
 def test_a_new_group_applies_the_whole_backlog_and_then_keeps_up(topic, postgres, start):
     backlog = 25_000  # more than is fetched ahead
     topic.send(*(event(n % 100 + 1, f"version {n}") for n in range(backlog)))
