@@ -73,14 +73,20 @@ static bool take_char(struct cursor *cursor, char c)
     return true;
 }
 
+static bool take_scheme(struct cursor *cursor, struct str scheme)
+{
+    if ((size_t)(cursor->end - cursor->at) < scheme.len || *cursor->at == '/' ||
+        strncasecmp(cursor->at, scheme.data, scheme.len) != 0)
+        return false;
+    cursor->at += scheme.len;
+    return true;
+}
+
 /* Proxies send "http://host/path". */
 static void skip_origin(struct cursor *cursor)
 {
-    struct str scheme = STR("http://");
-    if ((size_t)(cursor->end - cursor->at) < scheme.len || *cursor->at == '/' ||
-        strncasecmp(cursor->at, scheme.data, scheme.len) != 0)
+    if (!take_scheme(cursor, STR("http://")) && !take_scheme(cursor, STR("https://")))
         return;
-    cursor->at += scheme.len;
     while (cursor->at < cursor->end && *cursor->at != '/' && *cursor->at != '?')
         cursor->at++;
 }

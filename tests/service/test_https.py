@@ -72,6 +72,10 @@ def test_plain_http_gets_no_answer(secure):
     assert secure.get("/health").status == 200
 
 
+def test_a_whole_url_is_taken_as_a_target(secure):
+    assert secure.get(f"{secure.url}/dim/dim_word/1").json()["word"] == "a"
+
+
 def test_admin_takes_its_own_origin_with_https_only(secure):
     assert secure.delete("/admin/cache", headers={"Origin": secure.url}).status == 200
     plain = f"http://{secure.address}"
