@@ -29,6 +29,17 @@ def test_the_browser_refuses_to_make_markup_of_a_string(start_small, browser):
             page.evaluate("document.body.innerHTML = '<b>'")
 
 
+def test_it_does_not_run_in_a_frame(start_small, browser):
+    service = start_small()
+    with browser.new_page() as page:
+        page.goto(f"{service.url}/health")
+        with page.expect_response(f"{service.url}/"):
+            page.set_content('<iframe src="/"></iframe>')
+        [frame] = page.main_frame.child_frames
+        frame.wait_for_load_state()
+        assert not frame.get_by_text("Try a lookup").is_visible()
+
+
 def luminance(colour):
     """As WCAG defines it, of rgb(…)."""
     channels = [int(number) / 255 for number in re.findall(r"\d+", colour)]

@@ -65,6 +65,7 @@ def test_the_charts_show_the_traffic_since_the_page_opened(start_small, visit):
     expect(page.locator("#rate strong")).to_have_text(re.compile(r"^[1-9]"))
     expect(page.locator("#latency strong")).to_have_text(re.compile(r"^[\d.]+ [µm]?s$"))
     expect(page.locator("#rate .line.blue")).to_have_count(1)
+    expect(tiers.locator(".band.blue").last).to_be_visible()
 
     page.locator("#tiers svg").hover(position={"x": 50, "y": 50})
     expect(tiers.locator(".cursor")).to_have_count(1)

@@ -32,7 +32,9 @@ function runsOf(points, series) {
     if (Number.isFinite(point.values[series])) runs.at(-1).push(point);
     else runs.push([]);
   }
-  return runs.filter((run) => run.length);
+  // A lone point would have no width.
+  const widened = ([point]) => [{ ...point, time: point.time - 1 }, point];
+  return runs.filter((run) => run.length).map((run) => (run.length > 1 ? run : widened(run)));
 }
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);
@@ -112,8 +114,7 @@ export class Chart {
       const upper = `M${trace(run, ceiling).join("L")}`;
       const region = `${upper}L${trace(run, floor).reverse().join("L")}Z`;
       if (shares) return [path("band", region)];
-      // The empty step makes a dot of a lone point.
-      const line = path("line", `${upper}h0`);
+      const line = path("line", upper);
       return filled ? [path("area", region), line] : [line];
     });
   }
