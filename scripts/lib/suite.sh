@@ -5,6 +5,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 cd "$TOP" || exit
 
 readonly TEST_BUILD=build-test
+readonly CHECKER_BUILD=build-consistency
 
 # sanitized_build FOLDER SANITIZERS [MESON_OPTION...]
 sanitized_build() {
@@ -14,6 +15,11 @@ sanitized_build() {
 
 test_build() {
     sanitized_build "$TEST_BUILD" address,undefined
+}
+
+# For the consistency checker, without sanitizers: races need many lookups a second.
+checker_build() {
+    sanitized_build "$CHECKER_BUILD" none -Ddebug=false
 }
 
 # need_java PROGRAM...: fetches those of tests/servers/jvm now, while no test's clock runs.

@@ -40,7 +40,7 @@ class _RedisEvictor:
         self._client = server.connect_once(_GIVE_UP_AFTER)
 
     def try_evict(self, table, key):
-        with contextlib.suppress(redis.RedisError, redis.exceptions.RedisClusterException):
+        with contextlib.suppress(redis.RedisError):
             self._client.delete(f"dim:{table}:{key}")
             return True
         return False

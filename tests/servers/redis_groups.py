@@ -153,16 +153,41 @@ class RedisCluster(_Group):
         self.end_move(key, target)
 
     def connect_once(self, timeout):
-        """A client that gives a command up rather than wait for a failover."""
-        nodes = [redis.cluster.ClusterNode(HOST, node.port) for node in self.running]
-        return redis.RedisCluster(
-            startup_nodes=nodes,
-            password=self.password,
-            protocol=2,
-            socket_timeout=timeout,
-            retry=Retry(NoBackoff(), 0),
-            dynamic_startup_nodes=False,
-        )
+        return _Deleter(self, timeout)
+
+
+class _Deleter:
+    """A client for DEL alone. redis-py's own fails when it is sent to a node without slots."""
+
+    def __init__(self, cluster, timeout):
+        self._cluster = cluster
+        self._timeout = timeout
+        self._clients = {}
+
+    def _client(self, port):
+        if port not in self._clients:
+            node = next(node for node in self._cluster.nodes if node.port == port)
+            self._clients[port] = node.connect_once(self._timeout)
+        return self._clients[port]
+
+    def delete(self, key):
+        port, asking = self._cluster.running[0].port, []
+        for _ in range(4):
+            pipeline = self._client(port).pipeline(transaction=False)
+            for command in [*asking, ("DEL", key)]:
+                pipeline.execute_command(*command)
+            reply = pipeline.execute(raise_on_error=False)[-1]
+            if not isinstance(reply, redis.exceptions.AskError):  # a MovedError is one too
+                break
+            port = reply.port
+            asking = [] if isinstance(reply, redis.exceptions.MovedError) else [("ASKING",)]
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def close(self):
+        for client in self._clients.values():
+            client.close()
 
 
 class Sentinel(RedisServer):
