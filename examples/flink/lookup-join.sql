@@ -3,13 +3,13 @@
 
 -- As given by: curl 127.0.0.1:8080/tables/dim_base_province/flink.sql
 CREATE TABLE `dim_base_province` (
+  -- A miss joins as a row of NULLs, even in an inner join.
   `id` BIGINT,
   `name` STRING,
   `region_id` BIGINT,
   `area_code` STRING,
   `iso_code` STRING,
-  `iso_3166_2` STRING,
-  PRIMARY KEY (`id`) NOT ENFORCED
+  `iso_3166_2` STRING
 ) WITH (
   'connector' = 'rest-lookup',
   'url' = 'http://127.0.0.1:8080/dim/dim_base_province?_invalid=miss',

@@ -110,18 +110,14 @@ static void add_column(struct buf *sql, const struct table *table, size_t at)
         add_scalar_type(sql, column, column->type);
 }
 
+/* With no NOT NULL and no PRIMARY KEY: the connector makes a row of NULLs of a miss, which would
+ * fail the job, or slip through an IS NOT NULL that the planner had dropped as always true. */
 static void add_columns(struct buf *sql, const struct table *table)
 {
     for (size_t i = 0; i < table->column_count; i++) {
         buf_add_text(sql, i ? ",\n  " : "  ");
         add_column(sql, table, i);
     }
-    for (size_t i = 0; i < table->key.count; i++) {
-        buf_add_text(sql, i ? ", " : ",\n  PRIMARY KEY (");
-        add_name(sql, table->columns[table->key.at[i]].name);
-    }
-    if (table->key.count)
-        buf_add_text(sql, ") NOT ENFORCED");
 }
 
 static bool is_among(char c, const char *set)
@@ -175,7 +171,7 @@ bool flink_create_table(struct request *request)
     struct buf *sql = &request->reply.owned;
     buf_add_text(sql, "CREATE TABLE ");
     add_name(sql, request->table->name);
-    buf_add_text(sql, " (\n");
+    buf_add_text(sql, " (\n  -- A miss joins as a row of NULLs, even in an inner join.\n");
     add_columns(sql, request->table);
     buf_add_text(sql, "\n) WITH (\n");
     add_options(sql, request);

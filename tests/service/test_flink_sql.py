@@ -34,7 +34,7 @@ def test_it_needs_a_token_and_shows_none(start):
 
 def test_hidden_columns_stay_hidden(start):
     text = start(tables=[{"name": "dim_user", "columns": ["name"]}]).get(PATH).text
-    assert text.startswith("CREATE TABLE `dim_user` (\n  `name` STRING\n) WITH (")
+    assert text.split("`")[1::2] == ["dim_user", "name"]
 
 
 def test_a_column_named_like_the_option_keeps_it_out_of_the_url(postgres, start):

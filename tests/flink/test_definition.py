@@ -1,4 +1,4 @@
-"""Flink takes flink.sql as it is, and reads every type and name in it."""
+"""Flink takes flink.sql as it is: its types, its names, and what becomes of a miss."""
 
 from decimal import Decimal
 
@@ -61,7 +61,7 @@ def typed(postgres, start_service):
 def test_every_type_arrives_in_sql(flink, typed):
     definition = definition_of(typed, "dim_all")
     for n, kind in enumerate(TYPES):
-        assert f"`c{n}` {kind[2]},\n" in definition
+        assert f"`c{n}` {kind[2]}" in definition
     job = flink.start_lookup_join(
         definition, "id INT", JOIN.format("d.*", "dim_all", "d.id = s.id")
     )
@@ -112,6 +112,18 @@ def test_odd_names_and_a_table_without_a_key(flink, sqlite, start_service):
         JOIN.format("d.*", "`dim_客户 ``x'?%`", "d.`名 称` = s.k"),
     )
     assert job.join([{"k": "b"}]) == [{"select": 1, "a`); --": "a", "名 称": "b"}]
+
+
+def test_an_inner_join_needs_is_not_null_to_drop_its_misses(flink, service):
+    definition = definition_of(service, "dim_user")
+    query = JOIN.replace("LEFT ", "").format("d.id", "dim_user", "d.id = s.id")
+    job = flink.start_lookup_join(definition, "id INT", query)
+    assert job.join([{"id": 999}, {"id": 1}]) == [{"id": None}, {"id": 1}]
+
+    for stream in ("id INT", "id BIGINT"):
+        job = flink.start_lookup_join(definition, stream, f"{query} WHERE d.name IS NOT NULL")
+        job.send([{"id": 999}, {"id": 1}])
+        assert job.take(1) == [{"id": 1}]
 
 
 def test_a_value_that_flink_cannot_hold_fails_the_job_unless_read_as_text(flink, postgres, start):
