@@ -26,8 +26,11 @@ WORKDIR /var/lib/dimserve
 # To move the port, set this variable: the health check reads it too.
 ENV DIMSERVE_LISTEN=0.0.0.0:8080
 EXPOSE 8080
+# With `tls` in the settings the port speaks HTTPS, under a name that is not 127.0.0.1.
 HEALTHCHECK --interval=10s --timeout=3s --start-period=10s \
-    CMD curl --fail --silent --noproxy '*' "http://127.0.0.1:${DIMSERVE_LISTEN##*:}/health/ready" \
-        || exit 1
+    CMD for scheme in http https; do \
+            curl --fail --silent --insecure --noproxy '*' \
+                "$scheme://127.0.0.1:${DIMSERVE_LISTEN##*:}/health/ready" && exit; \
+        done; exit 1
 ENTRYPOINT ["dimserve"]
 CMD ["serve"]

@@ -3,7 +3,6 @@
 services:
   dimserve:
     build: ../..
-    image: dimserve
     # `demo` is `serve` with three sample tables put in first.
     command: [demo, -c, /etc/dimserve/dimserve.conf]
     environment:

@@ -89,6 +89,16 @@ def test_the_image_serves_a_database_and_stops_when_asked(image, postgres, redis
     image.tree.shell(image.health_check, env=env, status=1)
 
 
+def test_the_health_check_passes_over_https(image):
+    image.tree.shell("""
+        openssl req -x509 -newkey rsa:2048 -noenc -subj /CN=example.com -keyout key -out chain
+        echo 'tls = { certificate = "chain"; key = "key"; };' >tls.conf""")
+    env = {"DIMSERVE_LISTEN": f"127.0.0.1:{free_port()}"}
+    with image.tree.serve(*image.entrypoint, "demo", "-c", "tls.conf", env=env) as service:
+        assert "listening on https://" in service.log
+        image.tree.shell(image.health_check, env=env)
+
+
 def test_its_user_is_not_root_and_can_make_the_default_database(image):
     assert image.tree.shell("id -un") == "dimserve\n"
     image.tree.shell("printf 'id,name\\n1,a\\n' | dimserve load dim_a - --key id")

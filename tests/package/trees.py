@@ -109,7 +109,8 @@ class Serving(Server, Client):
             wait_until(lambda: self.is_up() or not self.running, timeout=BUILD_SECONDS)
             assert self.running, self.log
             self.port = int(LISTENING.search(self.log)[2])
-            self.wait_for_health("ok")
+            if "listening on http://" in self.log:
+                self.wait_for_health("ok")
         except BaseException:
             self.close()
             raise
