@@ -462,13 +462,13 @@ paths:
           content:
             text/html: {}
 
-  /page/{id}:
+  /page/{file}:
     get:
       operationId: getStatusPageFile
       tags: [operating]
       summary: A file of the status page
       parameters:
-        - name: id
+        - name: file
           in: path
           required: true
           description: The names may change with the version.

@@ -19,6 +19,20 @@ PAGE_FILES(X)
 static const struct file files[] = {PAGE_FILES(X)};
 #undef X
 
+/* The page holds tokens and shows other people's data. So it may load and reach only this service,
+ * may not turn a string into markup or code, and may not be framed. */
+static const struct header headers[] = {
+    {"Content-Security-Policy",
+     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+     "require-trusted-types-for 'script'; trusted-types 'none'"},
+    {"X-Content-Type-Options", "nosniff"},
+    {"Referrer-Policy", "same-origin"},
+    /* An upgrade must not leave a browser with files of two versions. */
+    {"Cache-Control", "no-cache"},
+    {0},
+};
+
 static bool reply_file(struct request *request, struct str name)
 {
     for (const struct file *file = files; file < files + ARRAY_LEN(files); file++) {
@@ -26,6 +40,7 @@ static bool reply_file(struct request *request, struct str name)
             continue;
         request->reply.status = MHD_HTTP_OK;
         request->reply.content_type = file->type;
+        request->reply.headers = headers;
         request->reply.body = (struct str){(const char *)file->bytes, *file->len};
         return true;
     }

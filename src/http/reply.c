@@ -70,6 +70,8 @@ static struct MHD_Response *make_response(const struct reply *reply, struct str 
     add_header(response, "Content-Type", reply->content_type);
     add_header(response, "Cache-Status", reply->has_tier ? cache_status[reply->tier] : NULL);
     add_header(response, "Allow", reply->allow);
+    for (const struct header *header = reply->headers; header && header->name; header++)
+        add_header(response, header->name, header->value);
     return response;
 }
 

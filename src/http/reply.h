@@ -9,6 +9,11 @@
 
 struct request;
 
+struct header {
+    const char *name;
+    const char *value;
+};
+
 struct reply {
     unsigned status;
     const char *content_type; /* NULL without a body */
@@ -16,7 +21,8 @@ struct reply {
     struct buf owned;         /* freed then; a place for the body */
     bool has_tier;            /* whether to send Cache-Status */
     enum tier tier;
-    const char *allow; /* for a 405 */
+    const char *allow;            /* for a 405 */
+    const struct header *headers; /* further ones, up to one without a name; never with a tier */
     struct spare_reply *spare;
 };
 

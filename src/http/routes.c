@@ -30,7 +30,7 @@ static const struct route routes[] = {
     {"GET", "/metrics", ACCESS_ANYONE, ROUTE_QUICK, status_metrics},
     {"GET", "/openapi.yaml", ACCESS_ANYONE, ROUTE_QUICK, status_openapi},
     {"GET", "/", ACCESS_ANYONE, ROUTE_QUICK, page_index},
-    {"GET", "/page/{id}", ACCESS_ANYONE, ROUTE_QUICK, page_file},
+    {"GET", "/page/{file}", ACCESS_ANYONE, ROUTE_QUICK, page_file},
 };
 
 static bool part_matches(struct str part, struct str segment)
@@ -38,7 +38,7 @@ static bool part_matches(struct str part, struct str segment)
     /* As in OpenAPI, a path that is spelt out is no instance of a template. */
     if (str_equal(part, STR("{id}")))
         return !str_equal(segment, STR("retry"));
-    return str_equal(part, segment);
+    return str_equal(part, STR("{file}")) || str_equal(part, segment);
 }
 
 /* Sets *table_name only where the path has a {table}. */

@@ -18,8 +18,8 @@ enum route_kind {
 
 struct route {
     const char *method;
-    /* As in openapi.yaml. {table} and {id} are one segment; {key} is all that remain, and at least
-     * one. */
+    /* As in openapi.yaml. {table}, {id} and {file} are one segment; {key} is all that remain, and
+     * at least one. */
     const char *path;
     enum access access;
     enum route_kind kind;

@@ -16,6 +16,14 @@ def test_every_file_is_built_in_and_needs_no_token(start_small):
     for target, path in (files | {"/": SOURCES / "index.html"}).items():
         response = service.get(target)
         assert (response.status, response.body) == (200, path.read_bytes()), target
+        assert response.headers["X-Content-Type-Options"] == "nosniff"
+        policy = dict(
+            d.split(" ", 1) for d in response.headers["Content-Security-Policy"].split("; ")
+        )
+        assert (
+            policy["default-src"] == policy["frame-ancestors"] == policy["form-action"] == "'none'"
+        )
+        assert set(policy.values()) == {"'none'", "'self'", "'script'"}
 
     for target in ["/page/meson.build", "/page/", "/page/..%2Fpage.c", "/page/main.js/x", "//"]:
         assert service.get(target).error_code == "not_found", target

@@ -34,9 +34,6 @@ async function poll() {
   }
 }
 
-// Another site could lay its own page over the buttons that evict.
-if (window.top !== window) throw new Error("the status page does not run in a frame");
-
 byId("not-started").remove();
 document.querySelector("main").hidden = false;
 byId("open-tokens").addEventListener("click", () => askForTokens());
