@@ -117,7 +117,7 @@ static void print_examples(const struct settings *settings, const char *url)
         printf("\n# %s\ncurl%s%s '%s%s'\n", examples[i].purpose, examples[i].options,
                guarded ? " -H \"Authorization: Bearer $DIMSERVE_READ_TOKEN\"" : "", url,
                examples[i].target);
-    putchar('\n');
+    printf("\nThe status page is at %s/\n\n", url);
     (void)fflush(stdout);
 }
 
