@@ -135,3 +135,18 @@ def test_the_view_follows_a_column_whose_type_was_altered(clickhouse, serve):
     assert ("amount", "Nullable(Float64)") in [
         row[:2] for row in clickhouse.query("DESCRIBE TABLE dim_fee_current")
     ]
+
+
+def test_its_types_in_flinks_terms(clickhouse, serve):
+    types = {
+        "UInt64": "DECIMAL(20, 0)",
+        "UInt32": "BIGINT",
+        "Nullable(Decimal(10, 2))": "DECIMAL(10, 2)",
+        "DateTime('UTC')": "TIMESTAMP_LTZ(6)",
+        "Array(UInt64)": "ARRAY<DECIMAL(20, 0)>",
+        "Array(Array(Int8))": "STRING",
+    }
+    columns = ", ".join(f"c{n} {declared}" for n, declared in enumerate(types))
+    clickhouse.execute(f"CREATE TABLE dim_mix ({columns}) ENGINE = MergeTree ORDER BY c0")
+    text = serve().get("/tables/dim_mix/flink.sql").text
+    assert ",\n".join(f"  `c{n}` {type_}" for n, type_ in enumerate(types.values())) in text
