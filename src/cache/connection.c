@@ -88,7 +88,7 @@ static bool login_failed(struct connection *connection, const char *advice, stru
                 connection_role(connection), connection->server.host, connection->server.port,
                 advice,
                 connection->to_sentinel ? "?sentinel_user=USER&sentinel_password=PASSWORD"
-                                        : "redis://[USER]:PASSWORD@HOST:PORT/DB");
+                                        : "[USER]:PASSWORD@HOST:PORT/DB after the ://");
 }
 
 static bool log_in(struct connection *connection, struct error *error)

@@ -21,6 +21,7 @@ struct wire {
     struct event *writable;
     struct task flush;
     bool must_wait; /* for the socket to take more: it is connecting, or a write fell short */
+    bool closed;
     size_t unanswered;
     unsigned silent_ticks;
 };
@@ -90,14 +91,17 @@ static void all_written(void *context)
     event_del(wire->writable);
 }
 
-static void wire_free(void *context)
+/* hiredis 0.14 calls this after the last NULL replies, and 1.0 may call it before them. */
+static void wire_close(void *context)
 {
     struct wire *wire = context;
     give_up(wire);
     loop_cancel(wire->link->loop, &wire->flush);
     event_free(wire->readable);
     event_free(wire->writable);
-    free(wire);
+    wire->closed = true;
+    if (wire->unanswered == 0)
+        free(wire);
 }
 
 /* Returns the link, as the wire may not outlive what is done with the reply. */
@@ -106,8 +110,10 @@ static struct link *count_reply(redisAsyncContext *redis, const redisReply *repl
     struct wire *wire = redis->data;
     if (!reply)
         give_up(wire);
-    wire->unanswered--;
-    return wire->link;
+    struct link *link = wire->link;
+    if (--wire->unanswered == 0 && wire->closed)
+        free(wire);
+    return link;
 }
 
 static void on_command_reply(redisAsyncContext *redis, void *answer, void *context)
@@ -177,7 +183,7 @@ static struct wire *wire_new(struct link *link, redisAsyncContext *redis)
     redis->data = redis->ev.data = wire;
     redis->ev.addWrite = want_write;
     redis->ev.delWrite = all_written;
-    redis->ev.cleanup = wire_free;
+    redis->ev.cleanup = wire_close;
     return wire;
 }
 

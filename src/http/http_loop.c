@@ -167,6 +167,9 @@ static void admit(struct task *task)
     size_t admitted = http->admitted;
     MHD_add_connection(http->daemon, arrival->socket, (struct sockaddr *)&arrival->peer,
                        arrival->peer_len);
+    /* From 1.0 on, the daemon only queues the socket until its next run. */
+    if (http->admitted == admitted)
+        run_daemon(&http->run);
     /* It has counted as open since it was handed over, and does until it is freed. */
     if (http->admitted == admitted)
         atomic_fetch_sub(&http->open, 1);
