@@ -16,7 +16,8 @@ def test_the_url_is_the_one_that_the_request_came_by(service):
 
 def test_a_host_that_is_none_is_refused(service):
     for host in ("a', 'format' = 'raw", "a/b", "a b", "user@a", "é", "", None):
-        assert refusal(service.get(PATH, headers={"Host": host})) == (400, "bad_request"), host
+        # libmicrohttpd 1.0 refuses some of these itself, with a page of its own.
+        assert service.get(PATH, headers={"Host": host}).status == 400, host
 
 
 def test_an_unknown_table(service):

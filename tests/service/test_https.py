@@ -61,7 +61,7 @@ def test_requests_of_any_size_share_a_connection(secure, version):
     assert secure.rows("dim_word", [2] * 50) == [{"id": 2, "word": "b" * 100_000}] * 50
     assert secure.post("/dim/dim_word", b"[1%s]" % (b" " * MIB)).json()[0]["word"] == "a"
     with secure.connect() as sock:
-        sock.sendall(GET * 499 + GET.replace(b"Host: a", b"Connection: close"))
+        sock.sendall(GET * 499 + GET.replace(b"Host: a", b"Host: a\r\nConnection: close"))
         assert read_to_the_end(sock).count(b'"word":"a"') == 500
 
 
@@ -89,7 +89,8 @@ def test_admin_takes_its_own_origin_with_https_only(secure):
 )
 def test_a_body_past_the_limit_gets_its_refusal(secure, framing):
     with secure.connect() as sock:
-        sock.sendall(b"POST /dim/dim_word HTTP/1.1\r\n" + framing % (17 * MIB) + b" " * 17 * MIB)
+        head = b"POST /dim/dim_word HTTP/1.1\r\nHost: a\r\n" + framing % (17 * MIB)
+        sock.sendall(head + b" " * 17 * MIB)
         assert Response.read(sock).error_code == "too_large"
 
 

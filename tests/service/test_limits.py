@@ -209,7 +209,8 @@ def test_a_body_of_doubtful_length_is_refused_and_nothing_after_it_is_served(sha
         sock.sendall(post_head(*headers) + GET)
         with sock.makefile("rb") as stream:
             everything = stream.read()
-    assert everything.startswith(b"HTTP/1.1 400 ")
+    # libmicrohttpd 1.0 answers an unknown coding itself.
+    assert everything.startswith((b"HTTP/1.1 400 ", b"HTTP/1.1 501 "))
     assert b'"word"' not in everything
 
 
@@ -307,15 +308,34 @@ def test_unusual_json_is_understood(shared, body, word):
     "target",
     [
         *[b"/dim/dim_word?word=%", b"/dim/dim_word?word=%zz", b"/dim/dim_word/%6", b"/dim/%/a"],
-        *[b"/dim/dim_word/a\0b", b"/dim/dim_word?word=a\0b", b"/dim/dim_word\0?word=a"],
         *[b"/dim/dim_word%00/a", b"/dim/dim_word?word%00=a", b"/health%00"],
         *[b"/dim/dim_word/\xff", b"/dim/%ff/a", b"/dim/dim_word?%ff=a"],
-        *[b"/dim/dim_word?word=a b", b"dim/dim_word/a", b"/" * 100],
+        *[b"dim/dim_word/a", b"/" * 100],
     ],
     ids=repr,
 )
 def test_a_malformed_target_is_a_bad_request(shared, target):
     assert refusal(shared.get(target)) == BAD_REQUEST
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        b"/dim/dim_word/a\0b",
+        b"/dim/dim_word?word=a\0b",
+        b"/dim/dim_word\0?word=a",
+        b"/dim/dim_word?word=a b",
+    ],
+    ids=repr,
+)
+def test_a_target_that_breaks_the_request_line_is_not_cut_short_and_served(shared, target):
+    """libmicrohttpd 1.0 answers these itself: it hangs up on a NUL, and redirects a space."""
+    try:
+        response = shared.get(target)
+    except ConnectionError:
+        assert shared.get("/health").status == 200
+    else:
+        assert response.status == 301 or refusal(response) == BAD_REQUEST
 
 
 @pytest.mark.parametrize("value", ["a%00", "%ff", "%ed%a0%80"])

@@ -70,7 +70,8 @@ def test_tokens_change_on_an_open_connection(start):
     service = start(admin_token="admin-1", read_token="read-1")
 
     def status(sock, request, token):
-        sock.sendall(f"{request} HTTP/1.1\r\nAuthorization: Bearer {token}\r\n\r\n".encode())
+        headers = f"Host: {service.address}\r\nAuthorization: Bearer {token}"
+        sock.sendall(f"{request} HTTP/1.1\r\n{headers}\r\n\r\n".encode())
         return Response.read(sock).status
 
     with service.connect() as sock:
