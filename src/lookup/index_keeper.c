@@ -67,16 +67,22 @@ bool index_keeper_is_for(const struct index_keeper *keeper, const struct table_s
     return same;
 }
 
-bool index_keeper_keeps(const struct index_keeper *keeper, const struct table *table,
-                        const struct declared_index *index)
+static bool has_same_columns(const struct index_keeper *keeper, const struct table *table,
+                             const struct declared_index *index)
 {
     const struct name_list *columns = &keeper->wanted->columns;
     bool same = strcmp(keeper->listed->name, table->name) == 0 &&
-                keeper->listed->store == table->store && columns->count == index->columns.count &&
-                same_engine(keeper->wanted->engine, index->engine);
+                keeper->listed->store == table->store && columns->count == index->columns.count;
     for (size_t i = 0; same && i < columns->count; i++)
         same = table_find_column(table, str_of(columns->names[i])) == index->columns.at[i];
     return same;
+}
+
+bool index_keeper_keeps(const struct index_keeper *keeper, const struct table *table,
+                        const struct declared_index *index)
+{
+    return same_engine(keeper->wanted->engine, index->engine) &&
+           has_same_columns(keeper, table, index);
 }
 
 const struct declared_index *index_keeper_index(const struct index_keeper *keeper,
@@ -245,6 +251,7 @@ struct round {
     bool doubted;
     enum index_lag lag;
 
+    bool idle; /* there was no index to keep */
     struct index_sight sight;
     bool caught_up;
     struct error error;
@@ -303,6 +310,15 @@ static void close_connections(struct index_keeper *keeper)
     pthread_mutex_unlock(&keeper->lock);
 }
 
+/* A reload may have given the index another URL, as for a new password. */
+static void pass_on(struct index_keeper *keeper, const struct table *table,
+                    const struct changed *changed)
+{
+    for (size_t i = 0; (changed->all || changed->keys.len) && i < table->declared_count; i++)
+        if (table->declared[i].engine && has_same_columns(keeper, table, &table->declared[i]))
+            index_keeper_hand(indexes_keeper(keeper->service, table, &table->declared[i]), changed);
+}
+
 /* A table that is not served, or no longer declares the index, has none to keep. The preview is
  * taken first, since it ends only once the catalog has its table. */
 static void play(struct index_keeper *keeper, struct round *round)
@@ -312,8 +328,11 @@ static void play(struct index_keeper *keeper, struct round *round)
     pthread_mutex_unlock(&keeper->lock);
     struct tableset *tables = catalog_tables(keeper->service->catalog);
     struct table *table = tableset_find(tables, str_of(keeper->listed->name), &round->error);
+    if (table && !index_keeper_index(keeper, table))
+        pass_on(keeper, table, &round->changed);
     if (!table || !index_keeper_index(keeper, table))
         table = preview;
+    round->idle = !table;
     if (!table || !keeper->store)
         close_connections(keeper);
     if (!table || work_on_table(keeper, table, round))
@@ -365,7 +384,7 @@ static void end_round(struct index_keeper *keeper, struct round *round)
     if (round->error.kind) {
         end_failed_round(keeper, round);
     } else {
-        if (keeper->trouble.kind)
+        if (keeper->trouble.kind && !round->idle)
             log_info("the engine of an index of %s answers again", keeper->listed->name);
         keeper->state = round->sight.state;
         keeper->noticed = round->sight.noticed;
@@ -445,7 +464,8 @@ bool index_keeper_await_start(struct index_keeper *keeper, struct error *error)
         pthread_cond_wait(&keeper->progress, &keeper->lock);
     bool refused = keeper->trouble.kind == ERROR_SETTINGS || keeper->trouble.kind == ERROR_DENIED;
     if (refused)
-        *error = keeper->trouble;
+        error_set(error, keeper->trouble.kind, "an index of %s: %s", keeper->listed->name,
+                  keeper->trouble.message);
     pthread_mutex_unlock(&keeper->lock);
     return !refused;
 }
@@ -457,6 +477,10 @@ void index_keeper_stop(struct index_keeper *keeper)
     pthread_cond_signal(&keeper->work);
     pthread_mutex_unlock(&keeper->lock);
     pthread_join(keeper->thread, NULL);
+}
+
+void index_keeper_free(struct index_keeper *keeper)
+{
     if (owes(keeper))
         log_warn("an index of %s lacks some changes; unless they are followed or sent again, run "
                  "`dimserve index build %s`",

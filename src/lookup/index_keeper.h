@@ -17,6 +17,8 @@ void index_keeper_preview(struct index_keeper *keeper, struct table *table);
  * that is refused. */
 MUST_CHECK bool index_keeper_await_start(struct index_keeper *keeper, struct error *error);
 void index_keeper_stop(struct index_keeper *keeper);
+/* Once all have stopped, since one may pass its work to another. */
+void index_keeper_free(struct index_keeper *keeper);
 
 /* An index is known by its table's name and store, its columns and its engine. */
 bool index_keeper_is_for(const struct index_keeper *keeper, const struct table_settings *listed,

@@ -82,8 +82,10 @@ bool indexes_start(struct service *service, struct error *error)
 
 void indexes_stop(struct service *service)
 {
-    for (struct kept_index *kept; (kept = service->indexes);) {
+    for (struct kept_index *kept = service->indexes; kept; kept = kept->next)
         index_keeper_stop(kept->keeper);
+    for (struct kept_index *kept; (kept = service->indexes);) {
+        index_keeper_free(kept->keeper);
         service->indexes = kept->next;
         free(kept);
     }
