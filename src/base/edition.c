@@ -101,13 +101,21 @@ static bool renumber_stores(const struct edition *edition, struct error *error)
     return ok;
 }
 
-/* A pipe that has been read, or a file that is being written, would pass for the defaults, which
- * have no token and hide no column. */
 static bool check_rereadable(const char *path, struct error *error)
 {
     struct stat file;
-    return !path || stat(path, &file) != 0 || (S_ISREG(file.st_mode) && file.st_size > 0) ||
-           fail(error, ERROR_SETTINGS, "%s is empty, or is not a regular file", path);
+    return !path || stat(path, &file) != 0 || S_ISREG(file.st_mode) ||
+           fail(error, ERROR_SETTINGS, "%s is not a regular file", path);
+}
+
+/* A file that is being written would pass for the defaults, which have no token and hide no
+ * column. */
+static bool check_not_emptied(const struct edition *next, const struct edition *last,
+                              struct error *error)
+{
+    return next->reloaded->file_has_settings || !last->settings.file_has_settings ||
+           fail(error, ERROR_SETTINGS, "%s is empty, or has only comments",
+                last->start->flags.file);
 }
 
 /* A port speaks HTTP or HTTPS for life. */
@@ -133,13 +141,15 @@ struct edition *edition_next(const struct edition *edition, struct name_list *un
     struct edition *next = edition_first(start);
     if (check_rereadable(start->flags.file, error))
         next->reloaded = settings_load(&start->flags, error);
-    if (!next->reloaded || !renumber_stores(next, error)) {
+    if (!next->reloaded || !check_not_emptied(next, edition, error) ||
+        !renumber_stores(next, error)) {
         edition_unref(next);
         return NULL;
     }
     for (const struct reloadable *it = reloadable; it < reloadable + ARRAY_LEN(reloadable); it++)
         memcpy((char *)&next->settings + it->offset, (char *)next->reloaded + it->offset, it->size);
     next->settings.given = next->reloaded->given;
+    next->settings.file_has_settings = next->reloaded->file_has_settings;
     name_unapplied(start->given, next->reloaded->given, unapplied);
     keep_protocol(next, edition, unapplied);
     return next;

@@ -242,8 +242,11 @@ static bool parse_text(const struct reader *reader, struct buf *text)
             : fail(reader->error, ERROR_SETTINGS, "%s:%d: %s",
                    config_error_file(&config) ? config_error_file(&config) : reader->path,
                    config_error_line(&config), config_error_text(&config));
-    if (ok)
+    if (ok) {
         note_given(reader->settings, config_root_setting(&config));
+        reader->settings->file_has_settings =
+            config_setting_length(config_root_setting(&config)) > 0;
+    }
     config_destroy(&config);
     return ok;
 }

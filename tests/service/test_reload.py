@@ -112,7 +112,7 @@ def test_bad_settings_leave_all_the_old_ones(service):
     refusals = [
         ({"tabels": []}, 'unknown setting "tabels"; did you mean "tables"?'),
         ({"tables": [{"name": "dim_user", "columns": ["id", "nmae"]}]}, 'did you mean "name"?'),
-        ({"tables": [{"name": "dim_user", "indexes": [index]}]}, "://"),
+        ({"tables": [{"name": "dim_user", "indexes": [index]}]}, "an index of dim_user: "),
         (
             {
                 "stores": [{"name": "crm", "url": "sqlite:crm.db"}],
@@ -125,14 +125,16 @@ def test_bad_settings_leave_all_the_old_ones(service):
     for wrong, message in refusals:
         assert message in service.refuse_reload(read_token="new", expose=[], **wrong)
         assert service.row("dim_user", id=1)["email"] == "user1@example.com"
-    service.settings_file.write_text("")
-    assert "is empty" in service.hang_up()
+    for unfinished in ("", "# The settings of\n"):
+        service.settings_file.write_text(unfinished)
+        assert "is empty" in service.hang_up()
     service.settings_file.unlink()
     assert "No such file" in service.hang_up()
     assert service.metric(OK) == 0
-    assert service.metric("dimserve_reloads_total", result="refused") == len(refusals) + 2
+    assert service.metric("dimserve_reloads_total", result="refused") == len(refusals) + 3
     service.reload()
     assert service.metric(OK) == 1
+    assert "answers again" not in service.log
 
 
 def test_a_store_that_is_away_stops_only_changes_to_its_tables(start, postgres, postgres_proxy):

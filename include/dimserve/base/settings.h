@@ -137,6 +137,7 @@ struct settings {
      * as "threads" or "cache.ttl". */
     struct settings_flags flags;
     struct json_t *given;
+    bool file_has_settings;
 };
 
 /* NULL with ERROR_SETTINGS, which names the file and line, the variable or the flag. */
