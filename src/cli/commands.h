@@ -39,7 +39,7 @@ struct serve_steps {
     /* Once requests are answered; `url` is one at which this machine reaches them. */
     void (*announce)(const struct settings *settings, const char *url);
     void *context;
-    bool reloads; /* on SIGHUP, which otherwise ends it with its terminal */
+    bool reloads; /* on SIGHUP, which otherwise stops it as SIGTERM does */
 };
 
 MUST_CHECK bool serve_until_stopped(struct settings *settings, const struct serve_steps *steps,

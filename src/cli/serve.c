@@ -6,19 +6,22 @@
 #include "dimserve/base/log.h"
 #include "reloader.h"
 
-static sigset_t stop_signals(void)
+/* Under nohup, SIGHUP stays ignored. */
+static sigset_t stop_signals(const struct serve_steps *steps)
 {
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGTERM);
+    struct sigaction hangup;
+    if (!steps->reloads && sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+        sigaddset(&signals, SIGHUP);
     return signals;
 }
 
 /* The signal's number, or -1 once the deadline has passed. */
-static int wait_for_signal(deadline_t deadline)
+static int wait_for_signal(sigset_t signals, deadline_t deadline)
 {
-    sigset_t signals = stop_signals();
     int number = -1;
     while (number < 0 && clock_now() < deadline) {
         struct timeval left = clock_timeval(usec_min(deadline - clock_now(), 3600 * SECOND));
@@ -53,16 +56,22 @@ static void announce(const struct settings *settings, const struct serve_steps *
     free(reachable);
 }
 
-static void drain_on_signal(struct server *server, struct service *service)
+static const char *signal_name(int number)
 {
-    int number = wait_for_signal(NEVER);
+    if (number == SIGHUP)
+        return "SIGHUP";
+    return number == SIGINT ? "SIGINT" : "SIGTERM";
+}
+
+static void drain_on_signal(sigset_t signals, struct server *server, struct service *service)
+{
+    int number = wait_for_signal(signals, NEVER);
     server_drain(server);
     struct edition *edition = catalog_edition(service_catalog(service));
     usec_t drain = edition->settings.drain;
     edition_unref(edition);
-    log_info("%s received: draining for %gs", number == SIGINT ? "SIGINT" : "SIGTERM",
-             (double)drain / SECOND);
-    if (wait_for_signal(clock_now() + drain) > 0)
+    log_info("%s received: draining for %gs", signal_name(number), (double)drain / SECOND);
+    if (wait_for_signal(signals, clock_now() + drain) > 0)
         log_info("a second signal ends the drain");
 }
 
@@ -81,7 +90,7 @@ static bool run_server(struct settings *settings, const struct serve_steps *step
     if (started) {
         struct reloader *reloader = steps->reloads ? reloader_start(server, service) : NULL;
         announce(settings, steps, server_port(server));
-        drain_on_signal(server, service);
+        drain_on_signal(stop_signals(steps), server, service);
         reloader_stop(reloader);
     }
     feeds_interrupt(feeds);
@@ -97,7 +106,7 @@ bool serve_until_stopped(struct settings *settings, const struct serve_steps *st
                          struct error *error)
 {
     /* Before any thread exists, so that all inherit the mask and a signal waits to be taken. */
-    sigset_t signals = stop_signals();
+    sigset_t signals = stop_signals(steps);
     if (steps->reloads)
         sigaddset(&signals, SIGHUP);
     pthread_sigmask(SIG_BLOCK, &signals, NULL);

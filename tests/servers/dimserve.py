@@ -107,7 +107,10 @@ class Dimserve(Server, Client):
         return self.folder / "dimserve.conf"
 
     def command(self):
-        return _command(*self._arguments, "-c", write_settings(self.settings_file, self.settings))
+        path = write_settings(self.settings_file, self.settings)
+        # Tests that run under nohup would hand that on, and a demo heeds it.
+        reset = ["env", "--default-signal=HUP"] if self._arguments[0] == "demo" else []
+        return [*reset, *_command(*self._arguments, "-c", path)]
 
     def hang_up(self):
         """Sends SIGHUP, and returns what it logs up to the outcome."""

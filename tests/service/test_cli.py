@@ -114,11 +114,15 @@ def test_a_drain_serves_until_a_second_signal(postgres, dim_user, start_service)
     assert service.process.returncode == 0
 
 
-def test_the_demo_removes_its_temporary_database(tmp_path, start_service):
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGHUP])
+def test_the_demo_removes_its_temporary_database(tmp_path, start_service, ending):
     demo = start_service(subcommand="demo", env={"TMPDIR": str(tmp_path)})
     assert demo.row("dim_base_province", id=1) == BEIJING
     assert list(tmp_path.glob("*/demo.db"))
-    demo.stop()
+    demo.process.send_signal(ending)
+    wait_until(lambda: not demo.running)
+    assert demo.process.returncode == 0
+    assert f"{ending.name} received" in demo.log
     assert list(tmp_path.iterdir()) == []
 
 
