@@ -81,6 +81,7 @@ class Server:
     stop_signal = signal.SIGTERM
     refuses_root = False
     host = HOST
+    _paused = None  # the process, while it is
 
     def __init__(self):
         self.process = None
@@ -146,7 +147,9 @@ class Server:
     def stop(self):
         """Asks it to shut down, waits, and returns its exit status."""
         if self.running:
-            self.resume()
+            # A SIGCONT would hang the leak check of one that is exiting already.
+            if self._paused is self.process:
+                self.resume()
             self.process.send_signal(self.stop_signal)
         try:
             return self.process.wait(PATIENCE)
@@ -168,12 +171,14 @@ class Server:
     def pause(self):
         """Hangs it: its connections stay open, and nothing is answered."""
         if self.running:
+            self._paused = self.process
             # The parent first, so that it starts no child that we would miss.
             self.process.send_signal(signal.SIGSTOP)
             os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
             self._signal_children(signal.SIGSTOP)
 
     def resume(self):
+        self._paused = None
         self._signal_children(signal.SIGCONT)
         self.process.send_signal(signal.SIGCONT)
 
