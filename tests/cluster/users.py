@@ -34,4 +34,6 @@ def wait_for_redis(service, up):
 
 
 def run(command, postgres, url):
-    return run_dimserve(command, "--database", postgres.url, "--redis", url)
+    return run_dimserve(
+        command, "--listen", "127.0.0.1:0", "--database", postgres.url, "--redis", url
+    )
