@@ -111,7 +111,8 @@ static struct link *count_reply(redisAsyncContext *redis, const redisReply *repl
     if (!reply)
         give_up(wire);
     struct link *link = wire->link;
-    if (--wire->unanswered == 0 && wire->closed)
+    /* A closed wire gets only NULL replies. */
+    if (--wire->unanswered == 0 && !reply && wire->closed)
         free(wire);
     return link;
 }
