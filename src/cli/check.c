@@ -194,7 +194,8 @@ bool command_check(struct settings *settings, struct error *error)
     if (!check.catalog)
         return false;
     /* Whatever fails the load is reported again below, with its store. */
-    bool wrong_settings = !catalog_load(check.catalog, error) && error->kind == ERROR_SETTINGS;
+    bool wrong_settings =
+        !catalog_load(check.catalog, settings->deadline, error) && error->kind == ERROR_SETTINGS;
     check.tables = catalog_tables(check.catalog);
     for (size_t i = 0; i < settings->store_count; i++)
         check_store(&check, i);

@@ -233,7 +233,7 @@ static bool declares_indexes(const struct table *table, struct error *error)
 static void act_on_table(struct errand *errand, bool in_engines)
 {
     struct error why;
-    bool ok = catalog_load(errand->catalog, &why);
+    bool ok = catalog_load(errand->catalog, errand->settings->deadline, &why);
     struct tableset *served = catalog_tables(errand->catalog);
     struct table *table =
         ok ? find_named_table(errand->settings, errand->catalog, served, errand->table, &why)

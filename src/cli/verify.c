@@ -129,7 +129,7 @@ bool command_verify(struct settings *settings, const struct operands *operands, 
     struct catalog *catalog = catalog_new(settings, error);
     if (!catalog)
         return false;
-    bool ok = catalog_load(catalog, error);
+    bool ok = catalog_load(catalog, settings->deadline, error);
     struct tableset *served = catalog_tables(catalog);
     if (ok && operands->count > 0)
         ok = verify_one(settings, catalog, served, str_of(operands->words[0]), error);

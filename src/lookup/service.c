@@ -59,7 +59,7 @@ struct service *service_start(const struct settings *settings, struct error *err
     service->following = following_new(settings);
     service->scans = scans_new(settings);
     service->catalog = catalog_new(settings, error);
-    if (!service->catalog || !catalog_load(service->catalog, error) ||
+    if (!service->catalog || !catalog_load(service->catalog, 0, error) ||
         !start_redis(service, error) || !indexes_start(service, error)) {
         service_stop(service);
         return NULL;

@@ -302,13 +302,13 @@ void catalog_free(struct catalog *catalog)
     free(catalog);
 }
 
-bool catalog_load(struct catalog *catalog, struct error *error)
+bool catalog_load(struct catalog *catalog, usec_t patience, struct error *error)
 {
+    patience = usec_max(patience, FIRST_PROBE_PATIENCE);
     struct error worst = {0};
     for (size_t i = 0; i < catalog->count; i++) {
         struct watcher *watcher = &catalog->watchers[i];
-        struct error mistake =
-            probe(watcher, FIRST_PROBE_PATIENCE) ? reread(watcher) : (struct error){0};
+        struct error mistake = probe(watcher, patience) ? reread(watcher) : (struct error){0};
         if (mistake.kind != ERROR_NONE && worst.kind != ERROR_SETTINGS)
             worst = mistake;
         if (watcher->why.kind == ERROR_DENIED && worst.kind == ERROR_NONE)

@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from servers import run_dimserve, wait_until, write_settings
+from servers import Background, run_dimserve, wait_until, write_settings
 
 ANY_PORT = ("--listen", "127.0.0.1:0")
 WRONG = "not-the-password"
@@ -146,6 +146,19 @@ def test_check_lists_tables_with_keys_and_indexes(postgres, dim_user, redis):
     assert result.returncode == 0, result
     assert "table dim_user: 3 columns\n    key (id)\n    index by_email (email)\n" in result.stdout
     assert "dim_log: 1 column\n    note: served uncached: it has no key" in result.stdout
+
+
+def test_a_command_waits_its_deadline_for_a_slow_store(
+    postgres, dim_user, postgres_proxy, tmp_path
+):
+    settings = {"database": postgres.url_through(postgres_proxy)}
+    patient = write_settings(tmp_path / "patient.conf", settings | {"deadline": "50s"})
+    usual = write_settings(tmp_path / "usual.conf", settings)
+    with postgres_proxy.hold_replies() as hold:
+        waiting = Background(run_dimserve, "check", "-c", patient)
+        hold.wait_for_one()
+        assert run_dimserve("check", "-c", usual).returncode == 1
+    assert waiting.join().returncode == 0
 
 
 def test_check_names_all_there_is_to_fix_in_one_run(

@@ -20,8 +20,9 @@ void catalog_free(struct catalog *catalog);
 
 /* Reads every store once. A store that is merely away is not a failure: see catalog_state. Fails
  * on what waiting will not mend: ERROR_DENIED, or ERROR_SETTINGS for a column that a table's
- * settings name wrongly, or for two served names that differ only in case. */
-MUST_CHECK bool catalog_load(struct catalog *catalog, struct error *error);
+ * settings name wrongly, or for two served names that differ only in case. A store has a few
+ * seconds to give its first answer, or `patience` if that is longer. */
+MUST_CHECK bool catalog_load(struct catalog *catalog, usec_t patience, struct error *error);
 
 /* Called on the store's thread, where it may block, when someone has written to a store that
  * notices writes. The first call is made by catalog_watch itself, before it returns. */
