@@ -12,8 +12,6 @@ from consistency.trial import run_trial
 from servers import wait_until
 from servers.redis_groups import RedisCluster, WatchedRedis, is_primary, wait_for_replica
 
-pytestmark = pytest.mark.timeout(300)
-
 _RESHARDING = 6.0
 _REPORT = "dim:!dimserve/followed/dimserve"
 

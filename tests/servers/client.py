@@ -12,6 +12,8 @@ from urllib.parse import quote, urlencode
 
 from .waiting import PATIENCE, Background, wait_until
 
+_REPORTS = "dimserve_redis_invalidations_total"
+
 
 def _refuse_constant(name):
     raise ValueError(f"{name} is not JSON")
@@ -193,8 +195,17 @@ class Client:
         return self.lookup(table, **conditions).tier
 
     def wait_for_tier(self, tier, table, /, **conditions):
-        """Repeats a lookup until this tier answers it."""
-        wait_until(lambda: self.tier(table, **conditions) == tier, f"an answer from {tier}")
+        """Repeats a lookup until this tier answers it, and goes on doing so if it is memory."""
+
+        def answers():
+            return self.tier(table, **conditions) == tier
+
+        def stays():
+            # Redis reports an instance's own fill too, and a late report takes the entry out again.
+            before = self.metric(_REPORTS)
+            return answers() and self.metric(_REPORTS) == before and answers()
+
+        wait_until(lambda: answers() and (tier != "memory" or stays()), f"an answer from {tier}")
 
     def wait_for_table(self, table):
         """Returns once a table that was created after the start is served."""

@@ -15,6 +15,7 @@ import subprocess
 from pathlib import Path
 
 from .process import REPOSITORY, Server, find_program
+from .waiting import PATIENCE
 
 _PROGRAMS = Path(__file__).parent / "jvm"
 _BUILD = REPOSITORY / "build-java"
@@ -109,6 +110,7 @@ class JavaServer(Server):
 
     heap = "256m"
     jvm_options = ()
+    start_patience = 3 * PATIENCE  # loading the classes alone can take a minute on busy cores
 
     def java(self, main_class, *arguments):
         options = [

@@ -18,7 +18,7 @@ from xml.etree import ElementTree
 
 from .java import JavaServer
 from .process import HOST, free_port
-from .waiting import PATIENCE, wait_until
+from .waiting import PATIENCE
 
 _OPENED = [
     *("java.lang", "java.lang.reflect", "java.nio", "java.util", "java.util.concurrent"),
@@ -122,13 +122,6 @@ class HBaseServer(_PhoenixProgram):
 
     def command(self):
         return self.java("OneNodeHBase", self.port)
-
-    def start(self):
-        # Creating the SYSTEM tables on busy cores takes longer than other servers are given.
-        self.process = self.launch(self.command())
-        wait_until(lambda: self.is_up() or not self.running, "HBase", timeout=6 * PATIENCE)
-        assert self.running, f"HBase exited with {self.process.returncode}:\n{self.log}"
-        return self
 
     def run(self, sql, runs):
         """Runs a statement once for each list of parameters, commits, and returns the rows."""

@@ -80,6 +80,7 @@ class Server:
     name = "server"
     stop_signal = signal.SIGTERM
     refuses_root = False
+    start_patience = PATIENCE
     host = HOST
     _paused = None  # the process, while it is
 
@@ -127,10 +128,10 @@ class Server:
     def start(self):
         assert not self.running, f"{self.name} is already running"
         self.process = self.launch(self.command())
-        self.wait_while_running(self.is_up, f"{self.name} to start")
+        self.wait_while_running(self.is_up, f"{self.name} to start", self.start_patience)
         return self
 
-    def wait_while_running(self, condition, what):
+    def wait_while_running(self, condition, what, timeout=PATIENCE):
         """Like wait_until, but fails at once, with the log, should the server exit."""
 
         def reached():
@@ -142,7 +143,7 @@ class Server:
             )
             return result
 
-        return wait_until(reached, what)
+        return wait_until(reached, what, timeout=timeout)
 
     def stop(self):
         """Asks it to shut down, waits, and returns its exit status."""

@@ -4,7 +4,7 @@ import threading
 import time
 
 # Generous, since sanitized servers share a few cores. Only a failing test waits this long.
-PATIENCE = 30.0
+PATIENCE = 60.0
 
 
 def wait_until(condition, what=None, *, timeout=PATIENCE):
