@@ -5,7 +5,6 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 cd "$TOP" || exit
 
 readonly TEST_BUILD=build-test
-readonly CHECKER_BUILD=build-consistency
 
 # sanitized_build FOLDER SANITIZERS [MESON_OPTION...]
 sanitized_build() {
@@ -14,12 +13,7 @@ sanitized_build() {
 }
 
 test_build() {
-    sanitized_build "$TEST_BUILD" address,undefined
-}
-
-# For the consistency checker, without sanitizers: races need many lookups a second.
-checker_build() {
-    sanitized_build "$CHECKER_BUILD" none -Ddebug=false
+    sanitized_build "$TEST_BUILD" address,undefined -Doptimization=1
 }
 
 # need_java PROGRAM...: fetches those of tests/servers/jvm now, while no test's clock runs.
@@ -34,5 +28,13 @@ run_pytest() {
     need_packages demo stack
     need_python_tools
     # More workers than cores, since the tests mostly wait for servers.
-    DIMSERVE_BINARY=$TOP/$1/dimserve pytest --numprocesses 4 --dist worksteal "${@:2}"
+    DIMSERVE_BINARY=$TOP/$1/dimserve pytest --numprocesses 3 --dist worksteal "${@:2}"
+}
+
+# run_checker [ARGUMENT...]: for tests of the consistency checker. It takes the build for users,
+# since races need many lookups a second, and each of its trials needs most of a core.
+run_checker() {
+    need_packages build
+    release_build build
+    run_pytest build --numprocesses 2 "$@"
 }

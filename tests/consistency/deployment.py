@@ -113,7 +113,7 @@ class _Instance(Dimserve):
 
     def command(self):
         program, *arguments = super().command()
-        return [program.parent / self._binary if self._binary else program, *arguments]
+        return [self._binary or program, *arguments]
 
     def wait_for_table_in_memory(self, table, followed):
         def is_served():

@@ -1,5 +1,7 @@
 """The promises hold under every fault, and the checker would notice if they did not."""
 
+import os
+
 import pytest
 
 from .faults import FAULTS, WITH_STALE_ANSWERS, nothing
@@ -29,6 +31,6 @@ def test_every_answer_keeps_the_promises(check, fault):
 
 @pytest.mark.parametrize("safeguard", ["leases", "tracking"])
 def test_the_checker_fails_a_program_without(check, safeguard):
-    outcome = check(nothing, binary=f"tests/consistency/without_{safeguard}")
+    outcome = check(nothing, binary=f"{os.environ['DIMSERVE_MUTANTS']}/without_{safeguard}")
     for table in (EVICTED, DELETED):
         assert outcome.violations[table, "outdated row"], outcome.violations
