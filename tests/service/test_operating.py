@@ -161,8 +161,9 @@ class TestMetrics:
         service.post("/dim/DIM_USER", [1, 2, 404])
         assert (count("store", "found"), count("store", "missing")) == (2, 1)
         assert service.metric(LOOKUPS) == 3
-        service.wait_for_tier("memory", "dim_user", id=1)
-        assert count("redis", "found") >= 1
+        tiers = []
+        wait_until(lambda: tiers.append(service.tier("dim_user", id=1)) or "memory" in tiers)
+        assert count("redis", "found") == tiers.count("redis") >= 1
         assert (count("memory", "found"), count("store", "found")) == (1, 2)
 
     def test_a_batch_is_one_store_query_and_a_hit_is_none(self, shared):
