@@ -218,10 +218,11 @@ static void *run_watcher(void *argument)
         usec_t now = clock_now();
         if (now >= watcher->next_poke && atomic_exchange(&watcher->poked, false)) {
             watcher->next_poke = now + POKED_AT_MOST_EVERY;
-            watcher->next_probe = watcher->next_read = now;
+            watcher->next_read = now;
         }
-        if (now >= watcher->next_probe)
-            probe(watcher, PROBE_PATIENCE);
+        /* Whatever is due, a probe goes first. If a poll or a reading met a hang, it and then a
+         * probe would have to time out, which is too late for a stale answer. */
+        probe(watcher, PROBE_PATIENCE);
         if (watcher->state == STORE_UP && now >= watcher->next_poll)
             poll_writes(watcher, false);
         if (watcher->state == STORE_UP && now >= watcher->next_read)

@@ -1,5 +1,8 @@
 """What each failure of Redis or the store does to answers."""
 
+import contextlib
+import time
+
 import pytest
 
 from servers import wait_until
@@ -127,6 +130,31 @@ def test_an_aged_row_is_served_as_stale_until_it_is_evicted(
         assert service.get(ROW + "&_fresh=true").status == 503
         service.evict("dim_user", id=1)
         assert service.get(ROW).status == 503
+
+
+def test_a_store_that_hangs_before_a_reading_of_its_tables_gives_stale_rows(
+    start_behind, postgres_proxy
+):
+    service = start_behind(redis=None, cache={"ttl": "1s"})
+    service.wait_for_tier("memory", "dim_user", id=1)
+    # The next reading is 2 s after the start. One slow probe moves the others to about 1.6 and
+    # 2.1 s, so that the reading would be the first to meet the hang.
+    with postgres_proxy.hold_replies():
+        time.sleep(1.05)
+    keep_asking(service, 0.6, key=100)
+    with postgres_proxy.hold_replies():
+        assert service.get(ROW).tier == "stale"
+
+
+def test_the_first_lookup_in_a_locked_sqlite_file_gives_a_stale_row(sqlite, start_service):
+    sqlite.execute(
+        "CREATE TABLE dim_user (id INTEGER PRIMARY KEY); INSERT INTO dim_user VALUES (1)"
+    )
+    service = start_service(database=sqlite.url, cache={"ttl": "1s"})
+    age_out(service, id=1)
+    with contextlib.closing(sqlite.connect()) as holder:
+        holder.execute("BEGIN EXCLUSIVE")
+        assert service.get(ROW).tier == "stale"
 
 
 def test_a_stale_row_has_its_time_too(start_behind, postgres_proxy):
